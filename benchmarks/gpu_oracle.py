@@ -24,9 +24,9 @@ from ptxsplice import ir
 from ptxsplice.cuda.device import CudaDevice
 from ptxsplice.d4r.making import make_ptx
 from ptxsplice.dump import Dump, load
-from ptxsplice.oracle.window import read_window
 from ptxsplice.plan import load_plan
-from ptxsplice.rewrite.probe_window import Window
+from ptxsplice.probes.window import Window
+from ptxsplice.probes.window_reading import read_window
 from ptxsplice.session import Session
 from ptxsplice.source.folders import cores
 from ptxsplice.toolchain import ptxas

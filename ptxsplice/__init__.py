@@ -35,7 +35,7 @@ _EXPORTS = {
     "recipe.verifying": "Verification verify",
     "rewrite.abi": "abi",
     "rewrite.interface": "Abi",
-    "rewrite.probe_window": "Window",
+    "probes.window": "Window",
     "session": "Result Session admit run",
     "session.starter": "starter_plan",
     "session.windows": "borrow_window free_windows prove_windows",
@@ -69,6 +69,7 @@ if TYPE_CHECKING:
         save_plan,
     )
     from ptxsplice.plan.admission import Admission
+    from ptxsplice.probes.window import Window
     from ptxsplice.recipe.demo import demo
     from ptxsplice.recipe.direct import cut
     from ptxsplice.recipe.model import Cut, Recipe, Rewrite
@@ -78,7 +79,6 @@ if TYPE_CHECKING:
     from ptxsplice.recipe.verifying import Verification, verify
     from ptxsplice.rewrite.abi import abi
     from ptxsplice.rewrite.interface import Abi
-    from ptxsplice.rewrite.probe_window import Window
     from ptxsplice.session import Result, Session, admit, run
     from ptxsplice.session.starter import starter_plan
     from ptxsplice.session.windows import borrow_window, free_windows, prove_windows

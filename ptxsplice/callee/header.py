@@ -9,10 +9,10 @@ from pathlib import Path
 
 from ptxsplice.callee import members
 from ptxsplice.callee.fragments import FragmentType, accumulator_places, fragment_type
+from ptxsplice.probes.window import Window
 from ptxsplice.rewrite import report
 from ptxsplice.rewrite.calls import POINTERS, Slot
 from ptxsplice.rewrite.interface import Abi
-from ptxsplice.rewrite.probe_window import Window
 from ptxsplice.source import PtxspliceError, Unsupported, suggest
 
 LANGUAGES = ("cuda", "hip")
@@ -139,7 +139,7 @@ def _window_code(
     abi: Abi, names: list[str], window: Window
 ) -> Iterator[tuple[str, list[str], str]]:
     """A preprocessor condition, the phases that it turns on, and their functions."""
-    from ptxsplice.rewrite.probe_device import probe_functions
+    from ptxsplice.probes.window_header import probe_functions
 
     if window.layout == "d4r":  # it holds one phase at a time
         for name in names:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ptxsplice.callee.expressions import translate
 from ptxsplice.callee.fragments import FragmentType, fragment_type
+from ptxsplice.ir.glue import Glue
 from ptxsplice.ir.operands import Immediate, Register, Symbol
 from ptxsplice.rewrite.cheap import Formula, work_out
-from ptxsplice.rewrite.glue import Glue
 from ptxsplice.rewrite.interface import Abi, Value
 
 _SCALARS = {"pred": "bool", "f32": "float", "f64": "double"}

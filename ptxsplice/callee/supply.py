@@ -11,9 +11,9 @@ from ptxsplice.callee.build import is_ptx, load_callee
 from ptxsplice.callee.header import code_of, fingerprint, header
 from ptxsplice.callee.link import Guest, link
 from ptxsplice.ir.model import Function, Module
+from ptxsplice.probes.window import Window
 from ptxsplice.rewrite.calls import Prototype
 from ptxsplice.rewrite.interface import Abi
-from ptxsplice.rewrite.probe_window import Window
 from ptxsplice.source import Edit, PtxspliceError, Span
 
 _MARK = re.compile(r"// ptxsplice\.interface (\w+) (\w+)")

@@ -41,7 +41,9 @@ _OPTIONS = (
     ),
     click.option("--block", metavar="X,Y,Z", callback=extents, help="The block that is launched."),
     click.option(
+        "--return-space",
         "--window",
+        "return_space",
         metavar="ARRAY+OFFSET|auto",
         help="Return through the kernel's own shared memory, where that is proved free.",
     ),

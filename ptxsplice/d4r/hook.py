@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ptxsplice.d4r.loading import DEBUG, PTX_DIR, debug_base, phases_of
+from ptxsplice.probes.instrument import window_edits
 from ptxsplice.recipe.anchors import open_kernel
 from ptxsplice.recipe.loading import Layer, load_recipe
 from ptxsplice.recipe.splicing import splice
 from ptxsplice.rewrite.checks import checked
-from ptxsplice.rewrite.probe import window_edits
 from ptxsplice.source import Edit, PtxspliceError, Source
 
 

@@ -14,11 +14,11 @@ from ptxsplice.d4r.captures import Capture, dumped, read_capture, read_launch
 from ptxsplice.d4r.loading import DEBUG_BASE, PTX_DIR, debug_base, phases_of
 from ptxsplice.d4r.plans import allocation_after, open_entry
 from ptxsplice.dump import Dump
-from ptxsplice.oracle.window import read_window
 from ptxsplice.plan import datafiles
 from ptxsplice.plan.device import Bytes
+from ptxsplice.probes.window import Window
+from ptxsplice.probes.window_reading import read_window
 from ptxsplice.recipe.loading import Layer, load_recipe
-from ptxsplice.rewrite.probe_window import Window
 from ptxsplice.source import Fault, PtxspliceError
 from ptxsplice.source.files import StrPath
 

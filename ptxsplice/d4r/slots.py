@@ -12,7 +12,7 @@ from ptxsplice.d4r.review import Change, Review
 from ptxsplice.d4r.stages import SLOTS
 from ptxsplice.ir import Instruction
 from ptxsplice.ir.operands import Special, Variable, leaves
-from ptxsplice.rewrite.probe_window import d4r_slot
+from ptxsplice.probes.window import d4r_slot
 
 _Dim3 = tuple[int, int, int]
 _Factors = dict[str, int]  # of the indices in an address

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ptxsplice.d4r.loading import debug_base
-from ptxsplice.rewrite.probe_window import d4r_slot
+from ptxsplice.probes.window import d4r_slot
 
 SLOTS = 64
 DEFAULT_BASE = 46_000_000

@@ -1,4 +1,4 @@
-"""Running a plan with probes, and reading what probes left in a host's buffer."""
+"""Running a plan with probes."""
 
 from ptxsplice.oracle.recording import record
 

@@ -12,12 +12,12 @@ from ptxsplice import cuda, ir
 from ptxsplice.dump import archive
 from ptxsplice.dump.layout import WARP
 from ptxsplice.dump.model import Dump, Site
-from ptxsplice.oracle.blocks import choose_blocks
-from ptxsplice.oracle.buffer import Words, is_undefined_store
 from ptxsplice.oracle.control import Control, digests_of
-from ptxsplice.oracle.probed import Probed, launches_of
+from ptxsplice.oracle.probed_run import Probed, launches_of
 from ptxsplice.plan import Plan, open_plan
-from ptxsplice.rewrite.probe_sites import ProbeSite, Sites
+from ptxsplice.probes.blocks import choose_blocks
+from ptxsplice.probes.buffer_reading import Words, is_undefined_store
+from ptxsplice.probes.sites import ProbeSite, Sites
 from ptxsplice.session import Result
 from ptxsplice.source import Fault, PtxspliceError
 from ptxsplice.source.files import StrPath, protect_inputs

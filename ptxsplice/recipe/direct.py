@@ -33,7 +33,8 @@ def cut(
     withhold: Sequence[str] = (),
     provide: Sequence[str] = (),
     block: Sequence[int] | None = None,
-    window: str | None = None,
+    return_space: str | None = None,
+    window: str | None = None,  # another name for `return_space`
     policy: str = "dataflow",
     max_registers: int | None = None,
 ) -> Spliced:
@@ -68,7 +69,7 @@ def cut(
                 withhold=withhold,
                 provide=provide,
                 block=block,
-                window=window,
+                return_space=return_space or window,
                 policy=policy,
                 beside=abis,
             )

@@ -9,8 +9,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
 from ptxsplice.analysis.phases import POLICIES
+from ptxsplice.probes.window import Window
 from ptxsplice.rewrite.dialect import DIALECTS
-from ptxsplice.rewrite.probe_window import Window
 from ptxsplice.rewrite.region import is_anchored
 from ptxsplice.source import PtxspliceError, suggest
 from ptxsplice.source.files import StrPath
@@ -34,11 +34,13 @@ class Cut:
     withhold: Sequence[str] = ()  # inputs, as `abi` names them, that the callee reloads itself
     returns: str | None = None  # the way back, as for `cut --returns`
     provide: Sequence[str] = ()  # further arguments, as for `cut --provide`
-    window: str | None = None  # the kernel's own shared memory to use, as for `cut --window`
+    return_space: str | None = None  # the kernel's own shared memory to return through
+    window: str | None = None  # another name for `return_space`
 
     def __post_init__(self) -> None:
         _require("Cut", self, region=str, outline=bool)
-        _allow("Cut", self, callee=_PATH, extern=str, name=str, returns=str, window=str)
+        _allow("Cut", self, callee=_PATH, extern=str, name=str, returns=str)
+        _allow("Cut", self, return_space=str, window=str)
         _require_list("Cut", "provide", self.provide, str)
         _require_list("Cut", "withhold", self.withhold, str)
         if not is_anchored(self.region):

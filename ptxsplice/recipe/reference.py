@@ -11,11 +11,11 @@ from ptxsplice.dump.model import Dump
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.oracle.control import compared_memory
 from ptxsplice.plan import Plan, open_plan
+from ptxsplice.probes.sites import Sites
 from ptxsplice.recipe.anchors import open_kernel
 from ptxsplice.recipe.loading import Layer, load_recipe
 from ptxsplice.recipe.model import Recipe
 from ptxsplice.recipe.splicing import Spliced
-from ptxsplice.rewrite.probe_sites import Sites
 from ptxsplice.session import Session
 from ptxsplice.source import Fault, PtxspliceError
 from ptxsplice.source.files import StrPath, protect_inputs

@@ -39,7 +39,8 @@ def scaffold(
     withhold: Sequence[str] = (),
     provide: Sequence[str] = (),
     block: Sequence[int] | None = None,
-    window: str | None = None,
+    return_space: str | None = None,
+    window: str | None = None,  # another name for `return_space`
     policy: str = "dataflow",
 ) -> list[Path]:
     """Write a recipe for one cut, its header, and a callee that compiles. Nothing is overwritten.
@@ -57,7 +58,7 @@ def scaffold(
         returns=returns,
         withhold=list(withhold),
         provide=list(provide),
-        window=window,
+        return_space=return_space or window,
     )
     recipe = Recipe(
         module=_relative(module, folder),

@@ -64,7 +64,7 @@ def interfaces(recipe: Recipe, function: Function) -> list[Abi]:
                 withhold=each.withhold,
                 provide=[*each.provide, *pointer],
                 block=recipe.block,
-                window=each.window,
+                return_space=each.return_space or each.window,
                 policy=recipe.policy,
                 beside=abis,
             )

@@ -12,13 +12,13 @@ from ptxsplice.analysis.phases import Phase
 from ptxsplice.compare import Comparison, Finding, Tolerance, compare
 from ptxsplice.dump.model import Dump
 from ptxsplice.ir.model import Module
-from ptxsplice.oracle.buffer import is_undefined_store
 from ptxsplice.oracle.control import compared_memory
 from ptxsplice.plan import Plan
+from ptxsplice.probes.buffer_reading import is_undefined_store
+from ptxsplice.probes.sites import Sites
 from ptxsplice.recipe.model import Recipe
 from ptxsplice.recipe.reference import run_outputs
 from ptxsplice.recipe.splicing import Spliced
-from ptxsplice.rewrite.probe_sites import Sites
 from ptxsplice.source import Fault, PtxspliceError
 
 

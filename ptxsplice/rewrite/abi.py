@@ -9,13 +9,13 @@ from dataclasses import replace
 from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.phases import find_phases
 from ptxsplice.ir import Function, Module, open_function
+from ptxsplice.ir.glue import fresh_stem, identifier, word_type
 from ptxsplice.ir.operands import Variable
 from ptxsplice.rewrite import roles, ways
 from ptxsplice.rewrite.calls import POINTERS, Prototype, Slot, laid_out
 from ptxsplice.rewrite.context import Context, Contexts
 from ptxsplice.rewrite.crossing import Crossing, crossing, entering
 from ptxsplice.rewrite.dialect import DIALECTS
-from ptxsplice.rewrite.glue import fresh_stem, identifier, word_type
 from ptxsplice.rewrite.interface import Abi, Supply, Value
 from ptxsplice.rewrite.region import Region, resolve
 from ptxsplice.source import PtxspliceError, suggest
@@ -36,7 +36,8 @@ def abi(
     withhold: Sequence[str] = (),
     provide: Sequence[str] = (),
     block: Sequence[int] | None = None,
-    window: str | None = None,
+    return_space: str | None = None,
+    window: str | None = None,  # another name for `return_space`
     policy: str = "dataflow",
 ) -> Abi:
     """What crosses a cut of a kernel in a file, a folder or a module, and what its callee owes."""
@@ -49,7 +50,7 @@ def abi(
         withhold=withhold,
         provide=provide,
         block=block,
-        window=window,
+        return_space=return_space or window,
         policy=policy,
     )
 
@@ -65,7 +66,7 @@ def derive(
     withhold: Sequence[str] = (),
     provide: Sequence[str] = (),
     block: Sequence[int] | None = None,
-    window: str | None = None,
+    return_space: str | None = None,
     policy: str = "dataflow",
     beside: Sequence[Abi] = (),
 ) -> Abi:
@@ -91,8 +92,8 @@ def derive(
 
     slots = [_slot(value) for value in outputs if value.route == "result"]
     slots += [Slot("exit", "b32")] * (len(cross.exits) > 1)
-    way = ways.choose(returns or (window and "shared") or None, dialect, len(slots))
-    results, area, notes = _way_back(place, slots, way, shape, window, outline, beside)
+    way = ways.choose(returns or (return_space and "shared") or None, dialect, len(slots))
+    results, area, notes = _way_back(place, slots, way, shape, return_space, outline, beside)
     arguments = _arguments(function, supplies, inputs, results, dialect)
     prototype = Prototype(_callee_name(place, name, beside), arguments, results)
     return Abi(
@@ -215,19 +216,21 @@ def _way_back(
     slots: list[Slot],
     way: str,
     block: tuple[int, ...] | None,
-    window: str | None,
+    return_space: str | None,
     outline: bool,
     beside: Sequence[Abi],
 ) -> tuple[tuple[Slot, ...], ways.SharedArea | None, list[str]]:
-    if window and way != "shared":
-        raise PtxspliceError("a window is for --returns shared", hint="leave one of them out")
+    if return_space and way != "shared":
+        raise PtxspliceError("--return-space is for --returns shared", hint="leave one of them out")
     if way != "shared" or not slots:
         return laid_out(slot._replace(way=way) for slot in slots), None, []
     others = [cut.shared for cut in beside if cut.shared]
-    if window:
+    if return_space:
         if any(area.variable for area in others):
-            raise PtxspliceError("two cuts cannot both have windows", hint="give one a new array")
-        return *ways.in_window(region, slots, window, block), []
+            raise PtxspliceError(
+                "two cuts cannot both use the kernel's own arrays", hint="give one a new array"
+            )
+        return *ways.in_own_array(region, slots, return_space, block), []
     threads = ways.most_threads(region.function, block)
     reserved = sum(area.size for area in others if area.variable is None)
     results, area = ways.in_new_array(region.function, slots, threads, reserved)

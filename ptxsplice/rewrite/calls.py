@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ptxsplice.ir.glue import Glue
 from ptxsplice.ir.operands import TYPE_BITS
-from ptxsplice.rewrite.glue import Glue
 
 # The arguments that say where results go, for the ways back through memory.
 POINTERS = {"local": "local_results", "shared": "shared_results"}

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.reaching import Value
+from ptxsplice.ir.glue import Glue
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Register, Special, Variable, leaves
 from ptxsplice.ir.printer import Named
 from ptxsplice.rewrite.context import Context, Contexts
-from ptxsplice.rewrite.glue import Glue
 
 MOST_STEPS = 16
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from ptxsplice import ir
 from ptxsplice.analysis.flow import flow
+from ptxsplice.ir.glue import fresh_stem
 from ptxsplice.ir.model import Function, Instruction, Module
 from ptxsplice.ir.operands import Special, leaves
 from ptxsplice.rewrite.dialect import check_zluda
-from ptxsplice.rewrite.glue import fresh_stem
 from ptxsplice.source import Edit, PtxspliceError
 from ptxsplice.source.heap import collector_paused
 

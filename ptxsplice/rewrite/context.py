@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from ptxsplice.analysis.flow import Flow
+from ptxsplice.ir.glue import Glue
 from ptxsplice.ir.model import Instruction, Opcode
 from ptxsplice.ir.operands import (
     TYPE_BITS,
@@ -25,7 +26,6 @@ from ptxsplice.ir.operands import (
     leaves,
 )
 from ptxsplice.ir.printer import Rename, guard_text, own_name, show
-from ptxsplice.rewrite.glue import Glue
 from ptxsplice.rewrite.region import Region
 from ptxsplice.source import Unsupported
 

@@ -7,15 +7,16 @@ from collections.abc import Iterator, Sequence
 
 from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.phases import find_phases
+from ptxsplice.ir.glue import Glue, fresh_stem, indented
 from ptxsplice.ir.model import Function
 from ptxsplice.ir.operands import Register, Variable, leaves
 from ptxsplice.ir.printer import Named as Nameable
 from ptxsplice.ir.printer import declaration, show
-from ptxsplice.rewrite import outline, probe_notes
+from ptxsplice.probes import cut_notes
+from ptxsplice.rewrite import outline
 from ptxsplice.rewrite.calls import POINTERS, Named
 from ptxsplice.rewrite.cheap import work_out
 from ptxsplice.rewrite.context import Context
-from ptxsplice.rewrite.glue import Glue, fresh_stem, indented
 from ptxsplice.rewrite.interface import Abi
 from ptxsplice.source import Edit, PtxspliceError, Span, Unsupported
 from ptxsplice.syntax import scan
@@ -35,7 +36,7 @@ def edits(function: Function, abis: Sequence[Abi]) -> list[Edit]:
     for abi in abis:
         for named in _out_of_reach(abi):
             aliases.setdefault(named, f"%{stem}_a{len(aliases)}")
-    notes = probe_notes.origin(function, find_phases(function, abis[0].policy))
+    notes = cut_notes.origin(function, find_phases(function, abis[0].policy))
     found = [Edit(top, top, notes), *_alias_edits(function, abis, aliases)]
     for number, abi in enumerate(abis):
         own = f"{stem}{number}"
@@ -62,7 +63,7 @@ def register_limit(function: Function, most: int) -> Edit:
 
 def _call_site(abi: Abi, stem: str, aliases: _Aliases) -> str:
     region = abi.region
-    note = probe_notes.call_site(
+    note = cut_notes.call_site(
         abi.function, region.first, region.stop, abi.name if abi.outline else None
     )
     late = _hiding(abi)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ptxsplice.analysis.flow import flow
+from ptxsplice.ir.glue import Glue, indented
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Label, Register, Variable, leaves
 from ptxsplice.ir.printer import Named as Nameable
@@ -15,7 +16,6 @@ from ptxsplice.ir.printer import declaration, guard_text, show
 from ptxsplice.rewrite.calls import POINTERS, Named
 from ptxsplice.rewrite.cheap import work_out
 from ptxsplice.rewrite.crossing import ends_thread
-from ptxsplice.rewrite.glue import Glue, indented
 from ptxsplice.rewrite.interface import Abi
 from ptxsplice.source import Edit
 from ptxsplice.syntax import scan

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ptxsplice.analysis.flow import Flow, flow
+from ptxsplice.ir.glue import Glue, fresh_stem, identifier, word_type
 from ptxsplice.ir.model import Function, Instruction, Opcode
 from ptxsplice.ir.operands import (
     TYPE_BITS,
@@ -24,7 +25,6 @@ from ptxsplice.ir.operands import (
 from ptxsplice.ir.printer import show
 from ptxsplice.rewrite import ways
 from ptxsplice.rewrite.calls import POINTERS, Named, Prototype, Slot, laid_out
-from ptxsplice.rewrite.glue import Glue, fresh_stem, identifier, word_type
 from ptxsplice.rewrite.interface import Abi
 from ptxsplice.source import Edit, PtxspliceError, Unsupported, suggest
 from ptxsplice.syntax import scan

@@ -11,10 +11,10 @@ from ptxsplice.analysis.cfg import Block
 from ptxsplice.analysis.flow import Flow, flow
 from ptxsplice.analysis.shape import BlockShape
 from ptxsplice.analysis.uniformity import Uniformity
+from ptxsplice.ir.glue import Glue
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Immediate, Variable
 from ptxsplice.rewrite.calls import Slot, extent, laid_out
-from ptxsplice.rewrite.glue import Glue
 from ptxsplice.rewrite.region import Region
 from ptxsplice.source import PtxspliceError, Unsupported, suggest
 
@@ -94,8 +94,8 @@ def in_new_array(
     return laid_out((*shared, *rest)), area
 
 
-def in_window(
-    region: Region, slots: Sequence[Slot], window: str, block: tuple[int, ...] | None
+def in_own_array(
+    region: Region, slots: Sequence[Slot], wanted: str, block: tuple[int, ...] | None
 ) -> tuple[tuple[Slot, ...], SharedArea]:
     """Results in `auto` or `ARRAY+OFFSET` of the kernel's own shared memory, proved free."""
     function = region.function
@@ -112,9 +112,9 @@ def in_window(
     busy = list(_busy(flow(function), region, block))
     refusal = PtxspliceError(
         f"no shared array of {function.name} has {size} bytes to spare for the results",
-        hint="leave --window out to get a new array",
+        hint="leave --return-space out to get a new array",
     )
-    for variable, offset in _candidates(window, arrays, busy, align):
+    for variable, offset in _candidates(wanted, arrays, busy, align):
         clash = (
             at for at, v, r in busy if v is variable and r.start < offset + size and offset < r.stop
         )
@@ -126,7 +126,7 @@ def in_window(
             error = PtxspliceError(f"{why}: this may use them", at.span, hint=refusal.hint)
         else:
             return shared, SharedArea(variable, offset, stride, threads)
-        refusal = refusal if window == "auto" else error
+        refusal = refusal if wanted == "auto" else error
     raise refusal
 
 
@@ -134,18 +134,18 @@ _Busy = tuple[Instruction, Variable, range]
 
 
 def _candidates(
-    window: str, arrays: dict[str, Variable], busy: Sequence[_Busy], align: int
+    wanted: str, arrays: dict[str, Variable], busy: Sequence[_Busy], align: int
 ) -> list[tuple[Variable, int]]:
-    if window == "auto":
+    if wanted == "auto":
         ends = ((v, -(-r.stop // align) * align) for _, v, r in busy if v.name in arrays)
         return list(dict.fromkeys([*((v, 0) for v in arrays.values()), *ends]))
-    match = re.fullmatch(r"([^+]*)(?:\+(0|[1-9]\d{0,9}|0x[0-9a-fA-F]{1,8}))?", window)
+    match = re.fullmatch(r"([^+]*)(?:\+(0|[1-9]\d{0,9}|0x[0-9a-fA-F]{1,8}))?", wanted)
     named = [v for name, v in arrays.items() if match and match[1] in name]
     named = [v for v in named if match and v.name == match[1]] or named
     if not match or len(named) != 1:
         raise PtxspliceError(
-            f"{window!r} names no one fixed-size shared array",
-            hint="write auto or ARRAY+OFFSET; " + suggest(window, arrays),
+            f"{wanted!r} names no one fixed-size shared array",
+            hint="write auto or ARRAY+OFFSET; " + suggest(wanted, arrays),
         )
     return [(named[0], int(match[2] or "0", 0))]
 
@@ -153,7 +153,9 @@ def _candidates(
 def _busy(facts: Flow, region: Region, block: tuple[int, ...] | None) -> Iterator[_Busy]:
     """The shared accesses that may happen after, or at the same time as, the region's end."""
     if not facts.function.is_entry:
-        raise Unsupported("a window cannot be proved free in a .func", hint="leave --window out")
+        raise Unsupported(
+            "return space cannot be proved free in a .func", hint="leave --return-space out"
+        )
     near = _unseparated(facts, region)
     for instruction, effects in zip(facts.instructions, facts.effects, strict=True):
         if instruction.index not in near and not effects.info.asynchronous:
@@ -163,9 +165,9 @@ def _busy(facts: Flow, region: Region, block: tuple[int, ...] | None) -> Iterato
                 yield instruction, access.variable, access.extent
             elif access.space in ("shared", "generic"):
                 raise Unsupported(
-                    "no window can be proved free: what this touches has no known bounds",
+                    "no return space can be proved free: what this touches has no known bounds",
                     instruction.span,
-                    hint="give the launch's --block X,Y,Z, or leave --window out for a new array",
+                    hint="give the launch's --block X,Y,Z, or leave --return-space out",
                 )
 
 

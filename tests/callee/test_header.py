@@ -16,10 +16,10 @@ from ptxsplice.callee.header import header, skeleton
 from ptxsplice.callee.maps import expression
 from ptxsplice.compare import Tolerance, compare
 from ptxsplice.oracle import record
-from ptxsplice.oracle.window import read_window
 from ptxsplice.plan import Buffer, load_plan
+from ptxsplice.probes.window import Window
+from ptxsplice.probes.window_reading import read_window
 from ptxsplice.rewrite.abi import derive
-from ptxsplice.rewrite.probe_window import Window
 from ptxsplice.session import run
 from ptxsplice.source import Unsupported
 from tests.callee.kernels import BACKENDS, interface, spliced

@@ -16,7 +16,7 @@ from tests.support import cli
 
 RECIPE = """from ptxsplice.d4r.hook import d4r_recipe
 from ptxsplice.recipe.model import Cut, Recipe
-from ptxsplice.rewrite.probe_window import Window
+from ptxsplice.probes.window import Window
 
 RECIPE = Recipe(module="../ptx", entry="toy", phases=2, dialect="zluda", cuts=[{cuts}],
                 window={window})

@@ -8,8 +8,8 @@ import pytest
 from ptxsplice.compare import compare
 from ptxsplice.dump import load
 from ptxsplice.oracle import record
-from ptxsplice.oracle.blocks import choose_blocks
 from ptxsplice.plan import Launch
+from ptxsplice.probes.blocks import choose_blocks
 from ptxsplice.session import run
 from ptxsplice.source import Fault, PtxspliceError, Unsupported
 from ptxsplice.source.files import bundled

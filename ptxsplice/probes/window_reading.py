@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from ptxsplice.dump.layout import WARP
 from ptxsplice.dump.model import Dump, Site
 from ptxsplice.ir.model import Function
-from ptxsplice.oracle.buffer import Words
-from ptxsplice.rewrite.probe_sites import ProbeSite, Sites
-from ptxsplice.rewrite.probe_window import CHECK_FACTOR, MOST_VISITS, Area, Window, areas, d4r_slot
+from ptxsplice.probes.buffer_reading import Words
+from ptxsplice.probes.sites import ProbeSite, Sites
+from ptxsplice.probes.window import CHECK_FACTOR, MOST_VISITS, Area, Window, areas, d4r_slot
 from ptxsplice.source import Fault, PtxspliceError, limits
 
 _Slots = NDArray[np.int64]  # [block, warp]

@@ -9,11 +9,11 @@ import pytest
 from ptxsplice import ir
 from ptxsplice.compare import compare
 from ptxsplice.oracle import record
-from ptxsplice.oracle.window import read_window
+from ptxsplice.probes.instrument import window_edits
+from ptxsplice.probes.window import Window
+from ptxsplice.probes.window_header import probe_functions
+from ptxsplice.probes.window_reading import read_window
 from ptxsplice.rewrite.dialect import check_zluda
-from ptxsplice.rewrite.probe import window_edits
-from ptxsplice.rewrite.probe_device import probe_functions
-from ptxsplice.rewrite.probe_window import Window
 from ptxsplice.session import run
 from ptxsplice.source import Fault, PtxspliceError
 from ptxsplice.toolchain import nvrtc, ptxas

@@ -1,23 +1,32 @@
-"""Probes: code that stores registers as a kernel runs, and changes nothing else."""
+"""Put probes into a module. They store registers as it runs, and change nothing else."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
+from ptxsplice.ir import Module, parse
 from ptxsplice.ir.model import Function
-from ptxsplice.rewrite.probe_buffer import VARIABLE, BufferSink
-from ptxsplice.rewrite.probe_code import fresh_prefix, probe_edits
-from ptxsplice.rewrite.probe_sites import ProbeSite, Sites
-from ptxsplice.rewrite.probe_window import Window, WindowSink
+from ptxsplice.probes.buffer import VARIABLE, BufferSink
+from ptxsplice.probes.sites import ProbeSite, Sites
+from ptxsplice.probes.stores import fresh_prefix, probe_edits
+from ptxsplice.probes.window import Window, WindowSink
 from ptxsplice.source import Edit
 
 _THREADS_THAT_ALWAYS_FIT = 256  # with 255 registers each
 
 
-def buffer_edits(
+class Instrumented(NamedTuple):
+    """A module with probes in it. They store nothing until `variable` describes a buffer."""
+
+    module: Module
+    variable: str
+
+
+def instrument(
     function: Function, sites: Sequence[ProbeSite], threads: int, replayed: Collection[str] = ()
-) -> tuple[list[Edit], str]:
-    """Insertions that probe into a buffer of their own, and the variable that describes it.
+) -> Instrumented:
+    """The function's module, with these sites probed into a buffer of their own.
 
     `threads` is the largest block that the function is launched with.
     """
@@ -27,7 +36,9 @@ def buffer_edits(
         # Probes cost registers. Told the block's size, ptxas spills before it stops fitting.
         start = function.body.scopes[0].start
         edits.append(Edit(start, start, f" .maxntid {threads} "))
-    return edits, fresh_prefix(function.module) + VARIABLE
+    source = function.module.source
+    module = parse(source.patched(edits), source.name)
+    return Instrumented(module, fresh_prefix(function.module) + VARIABLE)
 
 
 def window_edits(

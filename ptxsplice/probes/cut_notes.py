@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ptxsplice.analysis.phases import Phase
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.isa.matrix import matrix_op
-from ptxsplice.rewrite.probe_map import ChainMap, PhaseMap, map_phases
+from ptxsplice.probes.phase_map import ChainMap, PhaseMap, map_phases
 from ptxsplice.source import PtxspliceError, Span, Unsupported
 
 VERSION = 1

@@ -1,4 +1,4 @@
-"""The host's side of the probe buffer that `rewrite.probe_buffer` describes."""
+"""The host's side of the probe buffer that `probes.buffer` describes."""
 
 from __future__ import annotations
 
@@ -11,13 +11,21 @@ from numpy.typing import NDArray
 
 from ptxsplice.dump.layout import WARP
 from ptxsplice.dump.model import Site
-from ptxsplice.plan.device import Bytes, Device, Dim3
-from ptxsplice.rewrite.probe_buffer import record_words
-from ptxsplice.rewrite.probe_points import Part
-from ptxsplice.rewrite.probe_sites import ProbeSite
+from ptxsplice.plan.device import Bytes, Dim3
+from ptxsplice.probes.buffer import record_words
+from ptxsplice.probes.points import Part
+from ptxsplice.probes.sites import ProbeSite
 from ptxsplice.source import Fault, PtxspliceError, limits
 
 Words = NDArray[np.uint32]
+
+
+class Memory(Protocol):
+    """Device memory, whoever launches the kernel: a session, or a running program."""
+
+    def read(self, address: int, size: int) -> Bytes: ...
+
+    def write(self, address: int, data: Bytes) -> None: ...
 
 
 @runtime_checkable
@@ -29,7 +37,7 @@ class _Watching(Protocol):
     def undefined(self, address: int, size: int) -> NDArray[np.bool_]: ...
 
 
-def allow_undefined(device: Device, address: int) -> None:
+def allow_undefined(device: Memory, address: int) -> None:
     """Let launches store undefined values in the buffer at this address, as a GPU does."""
     if isinstance(device, _Watching):
         device.watch(address, allow_undefined=True)
@@ -83,7 +91,7 @@ class ProbeBuffer:
         words += (n for p, room in self._room.items() for n in (base + self._records[p], room))
         return np.array(words, "<u8").view(np.uint8)
 
-    def prepare(self, device: Device, base: int, replayed: Mapping[str, Words]) -> None:
+    def prepare(self, device: Memory, base: int, replayed: Mapping[str, Words]) -> None:
         """Fill in the table of blocks, and the records from which replayed sites load."""
         blocks, warps, _ = self._geometry
         table = np.zeros(blocks[-1] + 1, np.uint32)
@@ -97,14 +105,14 @@ class ProbeBuffer:
                 records[: given.shape[2], ..., : given.shape[4]] = np.moveaxis(given, 2, 0)
                 device.write(base + self._records[part], records.reshape(-1).view(np.uint8))
 
-    def counts(self, device: Device, base: int) -> dict[Part, Words]:
+    def counts(self, device: Memory, base: int) -> dict[Part, Words]:
         """How often each thread passed each part, as [block, warp, lane]."""
         shape = *self._geometry.shape, 1 + len(self._room)
         counters = _read(device, base + self._counters, shape)
         return {part: counters[..., number] for number, part in enumerate(self._room, 1)}
 
     def collect(
-        self, device: Device, base: int, site: ProbeSite, counts: Mapping[Part, Words]
+        self, device: Memory, base: int, site: ProbeSite, counts: Mapping[Part, Words]
     ) -> Site:
         made = visits_made(site, counts)
         visits = min(made, self._room[site.parts[0]])
@@ -143,7 +151,7 @@ def visits_made(site: ProbeSite, counts: Mapping[Part, Words]) -> int:
 
 
 def _records(
-    device: Device, address: int, shape: tuple[int, ...]
+    device: Memory, address: int, shape: tuple[int, ...]
 ) -> tuple[Words, NDArray[np.bool_]]:
     """A part's records in the order of a dump, and which of their words have a defined bit."""
     records = _read(device, address, shape)
@@ -153,5 +161,5 @@ def _records(
     return np.moveaxis(records, 0, 2), np.moveaxis(defined, 0, 2)
 
 
-def _read(device: Device, address: int, shape: tuple[int, ...]) -> Words:
+def _read(device: Memory, address: int, shape: tuple[int, ...]) -> Words:
     return device.read(address, 4 * int(np.prod(shape))).view(np.uint32).reshape(shape)

@@ -12,9 +12,9 @@ from typing import Literal, NamedTuple
 
 from ptxsplice.dump.layout import WARP
 from ptxsplice.ir.model import Function
-from ptxsplice.rewrite.probe_code import LOCATE, guarded
-from ptxsplice.rewrite.probe_points import Part, Point
-from ptxsplice.rewrite.probe_sites import ProbeSite
+from ptxsplice.probes.points import Part, Point
+from ptxsplice.probes.sites import ProbeSite
+from ptxsplice.probes.stores import LOCATE, guarded
 from ptxsplice.source import Fault, PtxspliceError, Unsupported, limits, suggest
 
 LAYOUTS = ("d4r", "ptxsplice")

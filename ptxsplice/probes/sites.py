@@ -17,9 +17,9 @@ from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Register, leaves
 from ptxsplice.ir.printer import show
 from ptxsplice.isa.matrix import matrix_op
-from ptxsplice.rewrite import probe_notes
-from ptxsplice.rewrite.probe_map import PhaseMap, map_phases
-from ptxsplice.rewrite.probe_points import Namer, Part, Point, Tap, named_point, parts_of_operand
+from ptxsplice.probes import cut_notes
+from ptxsplice.probes.phase_map import PhaseMap, map_phases
+from ptxsplice.probes.points import Namer, Part, Point, Tap, named_point, parts_of_operand
 from ptxsplice.source import PtxspliceError, Span, Unsupported
 
 _MARKER = re.compile(r"//[ \t]*ptxsplice\.probe[ \t]+([A-Za-z][\w.]*)[ \t]*\{([^}\n]*)\}")
@@ -78,7 +78,7 @@ class Sites:
         for each in self._functions:
             for match in _MARKER.finditer(each.module.text, each.span.start, each.span.end):
                 self._markers[match[1]].append((each, match))
-        if (origin := probe_notes.read_origin(function)) is None:
+        if (origin := cut_notes.read_origin(function)) is None:
             self._adopt(function, None)
         else:
             self._follow(origin)
@@ -188,8 +188,8 @@ class Sites:
         self._phases = {found.name: (found, taps) for found in origin}
 
         def walk(function: Function, size: int, callers: Sequence[Function]) -> None:
-            start, held = len(taps), probe_notes.contents(function)
-            moved = [item for item in held if isinstance(item, probe_notes.Moved)]
+            start, held = len(taps), cut_notes.contents(function)
+            moved = [item for item in held if isinstance(item, cut_notes.Moved)]
             if len(held) - len(moved) + sum(item.size for item in moved) != size:
                 inside = [p for p in origin if start <= p.first < start + size]
                 whole = sum(len(p.opcodes) for p in inside) == size and inside[:1]

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from ptxsplice.dump.layout import WARP
 from ptxsplice.ir.model import Function
-from ptxsplice.rewrite.probe_sites import ProbeSite, Sites
-from ptxsplice.rewrite.probe_window import CHECK_FACTOR, MOST_VISITS, Area, Window, areas, d4r_slot
+from ptxsplice.probes.sites import ProbeSite, Sites
+from ptxsplice.probes.window import CHECK_FACTOR, MOST_VISITS, Area, Window, areas, d4r_slot
 
 _COMMON = """\
 // Probes into the window at byte {base} of the buffer whose address is at offset {pointer} of the

@@ -17,7 +17,7 @@ from ptxsplice.ir.effects import effects
 from ptxsplice.ir.model import Function, Instruction, Scope
 from ptxsplice.ir.names import Names
 from ptxsplice.ir.operands import Immediate, Not, Operand, Register, Variable
-from ptxsplice.rewrite.probe_map import may_be_skipped
+from ptxsplice.probes.phase_map import may_be_skipped
 from ptxsplice.source import PtxspliceError, Span, Unsupported
 
 _NEGATIVE = re.compile(r"-\d{1,10}")

@@ -16,9 +16,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 from ptxsplice.ir.model import Function
 from ptxsplice.ir.operands import Register
-from ptxsplice.rewrite.probe_code import LOCATE, guarded
-from ptxsplice.rewrite.probe_points import Part, Point
-from ptxsplice.rewrite.probe_sites import ProbeSite
+from ptxsplice.probes.points import Part, Point
+from ptxsplice.probes.sites import ProbeSite
+from ptxsplice.probes.stores import LOCATE, guarded
 
 VARIABLE = "directory"  # after the module's fresh prefix
 _HEADER_BYTES = 32

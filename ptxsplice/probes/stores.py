@@ -10,12 +10,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Protocol
 
+from ptxsplice.ir.glue import Glue, fresh_stem
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.ir.operands import Immediate, Not, Register
 from ptxsplice.ir.printer import show
-from ptxsplice.rewrite.glue import Glue, fresh_stem
-from ptxsplice.rewrite.probe_points import Part, Point, Read
-from ptxsplice.rewrite.probe_sites import ProbeSite
+from ptxsplice.probes.points import Part, Point, Read
+from ptxsplice.probes.sites import ProbeSite
 from ptxsplice.source import Edit, Unsupported
 
 # An extra commit only makes earlier groups older, so each of the kernel's own waits still covers

@@ -11,11 +11,17 @@ import numpy as np
 from ptxsplice import ir
 from ptxsplice.dump.layout import WARP
 from ptxsplice.dump.model import Site
-from ptxsplice.oracle.buffer import Geometry, ProbeBuffer, Words, allow_undefined, visits_made
 from ptxsplice.oracle.control import compared_memory
 from ptxsplice.plan import Buffer, Launch, Plan
-from ptxsplice.rewrite.probe import buffer_edits
-from ptxsplice.rewrite.probe_sites import ProbeSite, reachable
+from ptxsplice.probes.buffer_reading import (
+    Geometry,
+    ProbeBuffer,
+    Words,
+    allow_undefined,
+    visits_made,
+)
+from ptxsplice.probes.instrument import instrument
+from ptxsplice.probes.sites import ProbeSite, reachable
 from ptxsplice.session import Result, Session
 
 
@@ -43,9 +49,7 @@ class Probed:
         threads = max(math.prod(launch.block) for launch in self._launches)
         grid, *others = {launch.grid for launch in self._launches}
         self._geometry = Geometry(blocks, -(-threads // WARP), None if others else grid)
-        edits, self._variable = buffer_edits(function, sites, threads, replayed)
-        source = function.module.source
-        self.module = ir.parse(source.patched(edits), source.name)
+        self.module, self._variable = instrument(function, sites, threads, replayed)
         self._plan = plan.with_module(self.module)
         self._visits = {site.name: len(self._launches) for site in sites}
         self._visits |= {name: max(1, words.shape[2]) for name, words in replayed.items()}
