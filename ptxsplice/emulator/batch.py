@@ -5,25 +5,25 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptxsplice.emulator import specials
 from ptxsplice.emulator.barriers import Barriers, Mbarrier
 from ptxsplice.emulator.findings import Finding
+from ptxsplice.emulator.images import Image
 from ptxsplice.emulator.layout import Extents
 from ptxsplice.emulator.memory.ordering import Ordering
 from ptxsplice.emulator.memory.races import Races
 from ptxsplice.emulator.memory.regions import DeviceMemory, Region
 from ptxsplice.emulator.memory.shared import SharedMemory
+from ptxsplice.emulator.program import Program
 from ptxsplice.emulator.values import NONE, Array, any_lane, as_mask
 from ptxsplice.plan.device import Dim3
 from ptxsplice.source import Fault
 
-if TYPE_CHECKING:
-    from ptxsplice.emulator.images import Image
-    from ptxsplice.emulator.program import Program
+
+def coordinates(flat: Array, extent: Dim3) -> tuple[Array, Array, Array]:
+    return flat % extent[0], flat // extent[0] % extent[1], flat // (extent[0] * extent[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +85,8 @@ class Batch:
 
     def fault(self, finding: Finding) -> Fault:
         (block, warp, lane), span = finding.place, self.span
-        where = specials.coordinates(self.numbers[block, 0, 0], self.launch.grid)
-        who = specials.coordinates(self.threads[0, warp, lane], self.launch.block)
+        where = coordinates(self.numbers[block, 0, 0], self.launch.grid)
+        who = coordinates(self.threads[0, warp, lane], self.launch.block)
         message = (
             f"{finding.what} at line {span.line}, "
             f"block {tuple(map(int, where))}, thread {tuple(map(int, who))}"

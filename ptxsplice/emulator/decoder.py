@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,9 +11,10 @@ from ptxsplice.emulator import scalar, specials
 from ptxsplice.emulator.findings import defined
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory.regions import LOCAL_SLOT, PARAM_SLOT, SHARED_SLOT, slot_base
-from ptxsplice.emulator.steps import Code, Reader, Writer
+from ptxsplice.emulator.program import Code, Program
+from ptxsplice.emulator.steps import Action, Reader, Writer
 from ptxsplice.emulator.values import Array, Partial, Value, moved, uniform
-from ptxsplice.ir.model import Function, Opcode
+from ptxsplice.ir.model import Function, Instruction, Opcode
 from ptxsplice.ir.operands import (
     TYPE_BITS,
     Address,
@@ -32,12 +33,9 @@ from ptxsplice.ir.operands import (
 )
 from ptxsplice.source import PtxspliceError, Unsupported
 
-if TYPE_CHECKING:
-    from ptxsplice.emulator.program import Program
-
 Numbers = Callable[[Group], Array]
 _SPACES = ("global", "shared", "local", "const", "param")
-_WINDOWS = {"shared": SHARED_SLOT, "local": LOCAL_SLOT, "param": PARAM_SLOT}
+_SLOTS = {"shared": SHARED_SLOT, "local": LOCAL_SLOT, "param": PARAM_SLOT}
 
 
 def malformed(problem: str) -> PtxspliceError:
@@ -138,7 +136,18 @@ class Decoder:
         items = list(counted(flattened([operand]), count))
         if type != "b128":
             return items, type
-        return [half for item in items for half in self.program.halves(item)], "b64"
+        return [half for item in items for half in self.halves(item)], "b64"
+
+    def halves(self, operand: Operand) -> tuple[Operand, Operand]:
+        """The two 64-bit registers that stand for a 128-bit one, and live as long as it does."""
+        if isinstance(operand, Sink):
+            return operand, operand
+        if not isinstance(operand, Register) or operand.type != "b128":
+            raise malformed("a .b128 operand must be a .b128 register")
+        if operand not in self.code.halves:
+            low, high = (Register(operand.name, "b64", operand.index, None) for _ in range(2))
+            self.code.halves[operand] = low, high
+        return self.code.halves[operand]
 
     def control(self, operand: Operand, type: str, use: str) -> Numbers:
         """An operand that steers, so must be defined."""
@@ -166,29 +175,29 @@ class Decoder:
         narrow = offset.astype(np.uint32)
         return lambda group: (read(group) + narrow).astype(np.int64)
 
-    def window(self, space: str) -> int:
+    def generic_base(self, space: str) -> int:
         """What turns an address in a space into a generic one."""
         if space == "const":
             return self.program.symbols.constants.base
-        return slot_base(_WINDOWS[space]) if space in _WINDOWS else 0
+        return slot_base(_SLOTS[space]) if space in _SLOTS else 0
 
     def symbol(self, target: Variable | Function, generic: bool) -> Numbers:
         program, frame = self.program, self.code.frame.offsets
         if isinstance(target, Function):
             address = program.symbols.function_address(target)
         elif target in frame:
-            offset = frame[target] + generic * self.window("local")
+            offset = frame[target] + generic * self.generic_base("local")
             return lambda group: uniform(group.frame.base + offset, np.int64)
         elif target in program.parameters:
-            address = program.parameters[target] + generic * self.window("param")
+            address = program.parameters[target] + generic * self.generic_base("param")
         elif target.space != "shared":
             address = program.symbols.address(target, generic)
         elif target.size:
-            address = program.shared.place(target) + generic * self.window("shared")
+            address = program.shared.place(target) + generic * self.generic_base("shared")
         else:  # it follows all static variables, of which more may yet be met
             program.shared.note_dynamic(target)
-            window = generic * self.window("shared")
-            return lambda group: uniform(program.shared.dynamic_start + window, np.int64)
+            base = generic * self.generic_base("shared")
+            return lambda group: uniform(program.shared.dynamic_start + base, np.int64)
         fixed = uniform(address, np.int64)
         return lambda group: fixed
 
@@ -237,6 +246,10 @@ class Decoder:
         if (register.type == "pred") != (type == "pred") or held.itemsize < used.itemsize:
             raise malformed(f"{register.name} is .{register.type}, and cannot hold a .{type}")
         return held, used
+
+
+# Makes one instruction into what it does.
+Builder: TypeAlias = Callable[[Instruction, Decoder], Action]
 
 
 def _negated(read: Reader) -> Reader:

@@ -17,6 +17,7 @@ from ptxsplice.emulator.memory import regions
 from ptxsplice.emulator.memory.regions import DeviceMemory, Region
 from ptxsplice.emulator.program import Program
 from ptxsplice.emulator.symbols import Symbols
+from ptxsplice.emulator.translation import Translation, translate
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.numerics import tensor_core
 from ptxsplice.plan.device import Bytes, Dim3, ImageFormat
@@ -46,7 +47,7 @@ class CpuDevice:
         self._memory = DeviceMemory()
         self._images: dict[int, Image] = {}
         self._symbols: dict[Module, Symbols] = {}
-        self._programs: dict[Function, Program] = {}
+        self._translations: dict[Function, Translation] = {}
         self._launches = 0
 
     def allocate(self, name: str, size: int) -> int:
@@ -73,10 +74,10 @@ class CpuDevice:
         return self._images[handle].data.reshape(-1).copy()
 
     def prepare(self, entry: Function) -> None:
-        if entry not in self._programs:
+        if entry not in self._translations:
             model = self._chosen_model or tensor_core.model_for_target(entry.module.target)
-            self._programs[entry] = Program(entry, self._symbols_of(entry.module), model)
-        self._model = self._programs[entry].model
+            self._translations[entry] = translate(entry, self._symbols_of(entry.module), model)
+        self._model = self._translations[entry].program.model
 
     def variable_address(self, module: Module, name: str) -> int:
         names = [v.name for v in module.variables.values() if v.space in ("global", "const")]
@@ -94,11 +95,11 @@ class CpuDevice:
                 f"no GPU launches a grid of {grid}, blocks of {block} and {shared} shared bytes",
                 hint="every extent is at least 1, and a block has at most 1,024 threads",
             )
-        program, start = self._programs[entry], time.perf_counter()
+        (program, steps), start = self._translations[entry], time.perf_counter()
         self._launches += 1
         state = self._memory, self._images, self._checks, self._launches
         launch = Launch(program, grid, block, shared, _parameters(program, args), *state)
-        grids.run(launch, self._workers)
+        grids.run(launch, steps, self._workers)
         return time.perf_counter() - start
 
     def describe(self) -> dict[str, str]:
@@ -111,7 +112,7 @@ class CpuDevice:
 
     def close(self) -> None:
         self._memory = DeviceMemory()
-        self._images, self._symbols, self._programs = {}, {}, {}
+        self._images, self._symbols, self._translations = {}, {}, {}
 
     def watch(self, address: int, allow_undefined: bool = False) -> None:
         """From now on, note what launches read and write in the buffer that holds an address.

@@ -12,6 +12,7 @@ from ptxsplice.binary.demangle import short
 from ptxsplice.emulator import workers
 from ptxsplice.emulator.batch import Batch, Launch
 from ptxsplice.emulator.scheduler import Scheduler
+from ptxsplice.emulator.steps import Steps
 from ptxsplice.source.progress import progress
 
 # Enough threads that NumPy's cost per call is small, few enough that its temporaries stay cached.
@@ -22,7 +23,7 @@ _BATCH_BYTES = 1 << 28
 _RESIDENT_THREADS, _RESIDENT_BYTES = 170 * 2048, 1 << 30
 
 
-def run(launch: Launch, cores: int) -> None:
+def run(launch: Launch, steps: Steps, cores: int) -> None:
     _keep_heap()
     blocks = math.prod(launch.grid)
     if launch.program.orders_blocks:
@@ -36,7 +37,7 @@ def run(launch: Launch, cores: int) -> None:
         part = range(blocks * index // count, blocks * (index + 1) // count)
         if part:
             with np.errstate(all="ignore"):
-                Scheduler(Batch(launch, part), lambda: advance(0)).run()
+                Scheduler(Batch(launch, part), steps, lambda: advance(0)).run()
             advance(len(part))
 
     with progress(f"{short(launch.program.entry.name, 40)}: blocks", blocks) as advance:

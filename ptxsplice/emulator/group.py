@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
 from ptxsplice.emulator import scalar
+from ptxsplice.emulator.batch import Batch
+from ptxsplice.emulator.program import Code
 from ptxsplice.emulator.values import (
     NONE,
     Array,
@@ -24,10 +26,6 @@ from ptxsplice.emulator.values import (
     uniform,
 )
 from ptxsplice.ir.operands import Register
-
-if TYPE_CHECKING:
-    from ptxsplice.emulator.batch import Batch
-    from ptxsplice.emulator.steps import Code, Reader, Writer
 
 _Key = TypeVar("_Key")
 
@@ -92,7 +90,8 @@ class Call:
     frame: Frame
     pc: int
     registers: Registers  # shared by all groups inside the call, so copied on return
-    results: Sequence[tuple[Reader, Writer]]  # read in the callee, written in the caller
+    # How each result is read in the callee, and written in the caller.
+    results: Sequence[tuple[Callable[[Group], Value], Callable[[Group, Value], None]]]
 
 
 class Group:

@@ -26,7 +26,7 @@ def step(instruction: Instruction, action: Action, decoder: Decoder) -> Step:
         return Step(span, opcode, action, direct, guard)
     if guard:
         _, writes, row = effects(instruction, decoder.code.function.body)
-        halves = [h for r in writes if r.type == "b128" for h in decoder.program.halves(r)]
+        halves = [h for r in writes if r.type == "b128" for h in decoder.halves(r)]
         kept = [r for r in (*writes, *halves) if isinstance(r, Register) and r.type != "b128"]
         action = _guarded(action, guard, kept, row.pure)
     return Step(span, opcode, action, action)

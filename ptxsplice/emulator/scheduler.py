@@ -10,7 +10,7 @@ from ptxsplice.emulator.findings import Finding, defined, first
 from ptxsplice.emulator.group import Frame, Group, LocalWords, Registers
 from ptxsplice.emulator.memory import local
 from ptxsplice.emulator.memory.races import RACE
-from ptxsplice.emulator.steps import Aligned, Control, Exchange, Reader, Step
+from ptxsplice.emulator.steps import Aligned, Control, Exchange, Reader, Step, Steps
 from ptxsplice.emulator.values import NONE, Array, Partial, Value, as_mask, ballot
 from ptxsplice.emulator.watchdog import Watchdog
 
@@ -21,8 +21,9 @@ _DEADLOCK_HINT = "every thread that a barrier or a member mask counts must reach
 
 
 class Scheduler:
-    def __init__(self, batch: Batch, tick: Callable[[], None]) -> None:
+    def __init__(self, batch: Batch, steps: Steps, tick: Callable[[], None]) -> None:
         self._batch = batch
+        self._steps = steps
         frame = Frame(batch.launch.program.start, local.START)
         stores = Registers(batch.checks), LocalWords(batch.checks)
         self._ready = [Group(batch, batch.alive, frame, *stores)]
@@ -65,7 +66,7 @@ class Scheduler:
 
     def _advance(self, group: Group) -> None:
         """Run a group until it may have to wait for another, or to give way to one."""
-        batch, steps, registers = self._batch, group.frame.code.steps, group.registers
+        batch, steps, registers = self._batch, self._steps[group.frame.code], group.registers
         divided = bool(self._ready or self._resting or self._gathering or self._waiting)
         start = pc = group.pc
         step = steps[pc]
@@ -176,7 +177,7 @@ class Scheduler:
         """Since Volta, the members of a shfl, vote or the like may run it at different lines."""
         by_opcode: dict[str, list[tuple[Group, Exchange]]] = {}
         for group in self._gathering:
-            step = group.frame.code.steps[group.pc]
+            step = self._steps[group.frame.code][group.pc]
             if isinstance(step.action, Exchange):
                 by_opcode.setdefault(step.opcode, []).append((group, step.action))
         return any(len(parties) > 1 and self._exchange(parties) for parties in by_opcode.values())
@@ -208,7 +209,7 @@ class Scheduler:
             if complete:
                 for write, result in zip(action.destinations, results, strict=False):
                     write(complete, result)
-                self._pass(complete, complete.frame.code.steps[complete.pc])
+                self._pass(complete, self._steps[complete.frame.code][complete.pc])
         return True
 
     def _check_finished(self) -> None:
@@ -216,7 +217,7 @@ class Scheduler:
         if not stuck:
             return
         batch, group = self._batch, stuck[0]
-        spans = [other.frame.code.steps[other.pc - other.wait].span for other in stuck]
+        spans = [self._steps[other.frame.code][other.pc - other.wait].span for other in stuck]
         batch.span = spans[0]
         if group.wait:
             block, warp, lane = first(group.lanes)

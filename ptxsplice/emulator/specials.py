@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ptxsplice.emulator.batch import Batch, coordinates
 from ptxsplice.emulator.values import LANE, Array, simplified
-from ptxsplice.plan.device import Dim3
 
-if TYPE_CHECKING:
-    from ptxsplice.emulator.batch import Batch
-
-_Source = Callable[["Batch"], Array | int]
+_Source = Callable[[Batch], Array | int]
 _TICK = 1000
 TIMERS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
 _ZERO = ("%envreg", "%pm", "%clock_hi", "%globaltimer_hi", "%smid", "%cluster_ctarank")
@@ -45,10 +41,6 @@ _BY_AXIS: dict[str, Callable[[Batch, int], Array | int]] = {
     "%cluster_ctaid": lambda batch, axis: 0,
     "%cluster_nctaid": lambda batch, axis: 1,
 }
-
-
-def coordinates(flat: Array, extent: Dim3) -> tuple[Array, Array, Array]:
-    return flat % extent[0], flat // extent[0] % extent[1], flat // (extent[0] * extent[1])
 
 
 def names() -> list[str]:

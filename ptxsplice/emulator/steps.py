@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 from ptxsplice.emulator.findings import defined
+from ptxsplice.emulator.group import Group
+from ptxsplice.emulator.program import Code
 from ptxsplice.emulator.values import Array, Value
-from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Register
 from ptxsplice.source import Span
 
-if TYPE_CHECKING:
-    from ptxsplice.emulator.decoder import Decoder
-    from ptxsplice.emulator.group import Group
-    from ptxsplice.emulator.layout import FrameLayout
-
-Reader: TypeAlias = "Callable[[Group], Value]"
-Writer: TypeAlias = "Callable[[Group, Value], None]"
-Run: TypeAlias = "Callable[[Group], None]"
+Reader: TypeAlias = Callable[[Group], Value]
+Writer: TypeAlias = Callable[[Group, Value], None]
+Run: TypeAlias = Callable[[Group], None]
 
 
 class Aligned(NamedTuple):
@@ -49,8 +45,7 @@ class Control(NamedTuple):
     run: Callable[[Group], list[Group]]
 
 
-Action: TypeAlias = "Run | Aligned | Exchange | Control"
-Builder: TypeAlias = "Callable[[Instruction, Decoder], Action]"
+Action: TypeAlias = Run | Aligned | Exchange | Control
 
 
 def nothing(group: Group) -> None:
@@ -68,13 +63,5 @@ class Step:
     dying: tuple[Register, ...] = ()  # not needed after it
 
 
-@dataclass(eq=False)
-class Code:
-    """A decoded function. Its last step is the return that its closing brace implies."""
-
-    function: Function
-    number: int
-    frame: FrameLayout
-    steps: list[Step] = field(default_factory=list)
-    ranks: Sequence[int] = ()  # of each step, in an order that keeps loops together
-    is_live: Callable[[int], Callable[[Register], bool]] = field(init=False)
+# Of each function: one for each instruction, and last the return that its closing brace implies.
+Steps: TypeAlias = dict[Code, list[Step]]

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ptxsplice.emulator import values
+from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory.bounds import misaligned, out_of_bounds
 from ptxsplice.emulator.values import Array, Value
-
-if TYPE_CHECKING:
-    from ptxsplice.emulator.group import Group
 
 START = 1 << 20  # above every kernel parameter, so that ld.param can tell the two apart
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ptxsplice.emulator import values
 from ptxsplice.emulator.findings import Finding, at, first
+from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory import local
 from ptxsplice.emulator.memory.bounds import out_of_bounds
 from ptxsplice.emulator.memory.regions import (
@@ -23,11 +24,8 @@ from ptxsplice.emulator.memory.regions import (
 from ptxsplice.emulator.memory.shared import UNWRITTEN
 from ptxsplice.emulator.values import Array, Value
 
-if TYPE_CHECKING:
-    from ptxsplice.emulator.group import Group
-
 Memory: TypeAlias = Region | Literal["shared", "local"]
-_WINDOWS: dict[int, Memory] = {SHARED_SLOT: "shared", LOCAL_SLOT: "local"}
+_BY_SLOT: dict[int, Memory] = {SHARED_SLOT: "shared", LOCAL_SLOT: "local"}
 
 
 def load(
@@ -113,7 +111,7 @@ def resolve(
         for slot, lanes in values.distinct(addresses >> SLOT_BITS, mask):
             memory: Memory | None = launch.memory.regions.get(slot)
             if memory is None and space == "generic":
-                memory = launch.parameters if slot == PARAM_SLOT else _WINDOWS.get(slot)
+                memory = launch.parameters if slot == PARAM_SLOT else _BY_SLOT.get(slot)
             if memory is None:
                 place = f"address {at(addresses, first(lanes)) % 2**64:#x}, which is in no buffer"
                 raise out_of_bounds(verb, size, lanes, place)

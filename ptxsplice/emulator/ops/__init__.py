@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ptxsplice.emulator.decoder import Decoder
+from ptxsplice.emulator.decoder import Builder, Decoder
 from ptxsplice.emulator.ops import (
     atomics,
     calls,
@@ -17,7 +17,7 @@ from ptxsplice.emulator.ops import (
     warp,
     wgmma,
 )
-from ptxsplice.emulator.steps import Action, Builder
+from ptxsplice.emulator.steps import Action
 from ptxsplice.ir.model import Instruction
 from ptxsplice.source import Unsupported
 

@@ -8,14 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxsplice.emulator import scalar, values
-from ptxsplice.emulator.decoder import Decoder, counted, malformed, space_of, type_of, vector_of
+from ptxsplice.emulator.decoder import (
+    Builder,
+    Decoder,
+    counted,
+    malformed,
+    space_of,
+    type_of,
+    vector_of,
+)
 from ptxsplice.emulator.findings import Finding, defined
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory import spaces
 from ptxsplice.emulator.memory.bounds import checked, misaligned
 from ptxsplice.emulator.memory.regions import Region
 from ptxsplice.emulator.ops.loads import synchronising
-from ptxsplice.emulator.steps import Builder, Run
+from ptxsplice.emulator.steps import Run
 from ptxsplice.emulator.values import Array, Partial, Value, bits_of, holes_of
 from ptxsplice.ir.model import Instruction, Opcode
 from ptxsplice.source import Unsupported

@@ -9,12 +9,13 @@ import numpy as np
 
 from ptxsplice.analysis.cfg import jump_targets
 from ptxsplice.emulator import scalar, values
-from ptxsplice.emulator.decoder import Decoder, Numbers, counted, flattened, malformed
+from ptxsplice.emulator.decoder import Builder, Decoder, Numbers, counted, flattened, malformed
 from ptxsplice.emulator.findings import Finding
 from ptxsplice.emulator.group import Call, Frame, Group, Registers
 from ptxsplice.emulator.layout import aligned
 from ptxsplice.emulator.memory import local
-from ptxsplice.emulator.steps import Builder, Code, Control, Reader, Writer
+from ptxsplice.emulator.program import Code
+from ptxsplice.emulator.steps import Control, Reader, Writer
 from ptxsplice.emulator.values import Value
 from ptxsplice.ir import operands as ir
 from ptxsplice.ir.model import Function, Instruction

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from ptxsplice.emulator import values
-from ptxsplice.emulator.decoder import Decoder, Numbers, counted, literal, malformed
+from ptxsplice.emulator.decoder import Builder, Decoder, Numbers, counted, literal, malformed
 from ptxsplice.emulator.findings import Finding
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory import spaces
 from ptxsplice.emulator.memory.bounds import misaligned
-from ptxsplice.emulator.steps import Builder, Run
+from ptxsplice.emulator.steps import Run
 from ptxsplice.emulator.values import NONE, Array, Partial, as_mask, bits_of
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Not, Operand, Register

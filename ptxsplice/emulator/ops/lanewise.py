@@ -6,11 +6,19 @@ import numpy as np
 
 from ptxsplice.analysis.flow import flow
 from ptxsplice.emulator import scalar, undefined, values
-from ptxsplice.emulator.decoder import Decoder, counted, flattened, malformed, space_of, type_of
+from ptxsplice.emulator.decoder import (
+    Builder,
+    Decoder,
+    counted,
+    flattened,
+    malformed,
+    space_of,
+    type_of,
+)
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory.regions import PARAM_SLOT, SLOT_BITS
 from ptxsplice.emulator.scalar.folding import folded_operands
-from ptxsplice.emulator.steps import Builder, Run, nothing
+from ptxsplice.emulator.steps import Run, nothing
 from ptxsplice.emulator.values import Array, Partial, Value
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import TYPE_BITS, Operand, Register
@@ -70,16 +78,16 @@ def _move(instruction: Instruction, decoder: Decoder) -> Run:
 
 
 def _halved(side: list[Operand], decoder: Decoder) -> list[Operand]:
-    return list(decoder.program.halves(side[0])) if len(side) == 1 else side
+    return list(decoder.halves(side[0])) if len(side) == 1 else side
 
 
 def _convert_address(instruction: Instruction, decoder: Decoder) -> Run:
     opcode, (target, source) = instruction.opcode, counted(instruction.operands, 2)
     type, space = type_of(opcode), space_of(opcode)
     read, write = decoder.read(source, type), decoder.write(target, type)
-    window = decoder.window(space) * (-1 if "to" in opcode.modifiers else 1)
-    shift = values.uniform(window % (1 << TYPE_BITS[type]), scalar.dtype(type))
-    if not window:
+    base = decoder.generic_base(space) * (-1 if "to" in opcode.modifiers else 1)
+    shift = values.uniform(base % (1 << TYPE_BITS[type]), scalar.dtype(type))
+    if not base:
         return lambda group: write(group, read(group))
     return lambda group: write(group, _derived(read(group), values.bits_of(read(group)) + shift))
 
@@ -88,8 +96,8 @@ def _in_space(instruction: Instruction, decoder: Decoder) -> Run:
     space, (target, source) = space_of(instruction.opcode), counted(instruction.operands, 2)
     narrow = isinstance(source, Register) and source.bits == 32
     read, write = decoder.read(source, "u32" if narrow else "u64"), decoder.write(target, "pred")
-    others = [decoder.window(other) >> SLOT_BITS for other in ("shared", "local", "const")]
-    own = PARAM_SLOT if space == "param" else decoder.window(space) >> SLOT_BITS
+    others = [decoder.generic_base(other) >> SLOT_BITS for other in ("shared", "local", "const")]
+    own = PARAM_SLOT if space == "param" else decoder.generic_base(space) >> SLOT_BITS
 
     def run(group: Group) -> None:
         address = read(group)

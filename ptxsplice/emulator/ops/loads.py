@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ptxsplice.emulator import scalar, values
-from ptxsplice.emulator.decoder import Decoder, counted, space_of, type_of, vector_of
+from ptxsplice.emulator.decoder import Builder, Decoder, counted, space_of, type_of, vector_of
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory import local, spaces
-from ptxsplice.emulator.steps import Builder, Run
+from ptxsplice.emulator.steps import Run
 from ptxsplice.emulator.values import Value
 from ptxsplice.ir import effects
 from ptxsplice.ir.model import Instruction

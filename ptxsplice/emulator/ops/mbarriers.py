@@ -8,12 +8,12 @@ import numpy as np
 
 from ptxsplice.emulator import values
 from ptxsplice.emulator.barriers import Mbarrier
-from ptxsplice.emulator.decoder import Decoder, Numbers, counted, space_of
+from ptxsplice.emulator.decoder import Builder, Decoder, Numbers, counted, space_of
 from ptxsplice.emulator.findings import Finding
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory import spaces
 from ptxsplice.emulator.ops import copies
-from ptxsplice.emulator.steps import Builder, Run
+from ptxsplice.emulator.steps import Run
 from ptxsplice.emulator.values import NONE, Array, any_lane, as_mask
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Immediate, Operand

@@ -8,11 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from ptxsplice.emulator import matrices
-from ptxsplice.emulator.decoder import Decoder, Numbers, counted, literal, malformed
+from ptxsplice.emulator.decoder import Builder, Decoder, Numbers, counted, literal, malformed
 from ptxsplice.emulator.findings import defined
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.ops.warp import whole_warps
-from ptxsplice.emulator.steps import Aligned, Builder, Reader, Writer
+from ptxsplice.emulator.steps import Aligned, Reader, Writer
 from ptxsplice.emulator.values import LANE, Array, Partial, Value, across_lanes
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Operand

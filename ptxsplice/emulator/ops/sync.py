@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from ptxsplice.emulator import values
-from ptxsplice.emulator.decoder import Decoder, counted
+from ptxsplice.emulator.decoder import Builder, Decoder, counted
 from ptxsplice.emulator.findings import Finding, at, first
 from ptxsplice.emulator.group import Group
-from ptxsplice.emulator.steps import Builder, Control, Run
+from ptxsplice.emulator.steps import Control, Run
 from ptxsplice.emulator.values import NONE, Array
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Immediate, Operand

@@ -7,12 +7,20 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ptxsplice.emulator import sampling, scalar, values
-from ptxsplice.emulator.decoder import Decoder, Numbers, counted, flattened, malformed, vector_of
+from ptxsplice.emulator.decoder import (
+    Builder,
+    Decoder,
+    Numbers,
+    counted,
+    flattened,
+    malformed,
+    vector_of,
+)
 from ptxsplice.emulator.findings import Finding, at, defined, first
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.images import Image
 from ptxsplice.emulator.memory.bounds import misaligned, out_of_bounds
-from ptxsplice.emulator.steps import Builder, Run, Writer
+from ptxsplice.emulator.steps import Run, Writer
 from ptxsplice.emulator.values import Array, Value
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import TYPE_BITS, Address, Immediate, Operand, Pair, Register, Vector

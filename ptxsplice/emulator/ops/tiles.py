@@ -7,12 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ptxsplice.emulator import matrices, values
-from ptxsplice.emulator.decoder import Decoder, Numbers, counted, malformed, space_of
+from ptxsplice.emulator.decoder import Builder, Decoder, Numbers, counted, malformed, space_of
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory import spaces
 from ptxsplice.emulator.ops import mma
 from ptxsplice.emulator.ops.warp import per_warp, whole_warps
-from ptxsplice.emulator.steps import Aligned, Builder
+from ptxsplice.emulator.steps import Aligned
 from ptxsplice.emulator.values import LANE, NONE, Array, across_lanes, as_mask
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Immediate, Operand

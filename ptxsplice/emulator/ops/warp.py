@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ptxsplice.emulator import values
-from ptxsplice.emulator.decoder import Decoder, counted, flattened, malformed, type_of
+from ptxsplice.emulator.decoder import Builder, Decoder, counted, flattened, malformed, type_of
 from ptxsplice.emulator.findings import defined
 from ptxsplice.emulator.group import Group
-from ptxsplice.emulator.steps import Action, Builder, Exchange, Run
+from ptxsplice.emulator.steps import Action, Exchange, Run
 from ptxsplice.emulator.values import EVERY, LANE, Array, Partial, Value, ballot, bits_of
 from ptxsplice.ir.model import Instruction, Opcode
 from ptxsplice.source import Unsupported

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ptxsplice.emulator import matrices, values
-from ptxsplice.emulator.decoder import Decoder, counted, literal
+from ptxsplice.emulator.decoder import Builder, Decoder, counted, literal
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.ops import mma
 from ptxsplice.emulator.ops.warp import per_warp
-from ptxsplice.emulator.steps import Aligned, Builder, Reader, Run, nothing
+from ptxsplice.emulator.steps import Aligned, Reader, Run, nothing
 from ptxsplice.emulator.values import Array, Partial, Value
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Immediate, Operand, Vector

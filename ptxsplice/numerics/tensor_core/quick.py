@@ -14,36 +14,36 @@ import numpy as np
 from ptxsplice.numerics import half, single
 from ptxsplice.numerics.formats import Array
 from ptxsplice.numerics.tensor_core.operand import REACH, Operand, transposed
-from ptxsplice.numerics.tensor_core.rules import Step
+from ptxsplice.numerics.tensor_core.rules import Adder
 
 _RUN = 1 << 10  # elements that one inner loop of NumPy should get, to make up for starting it
 _CACHED = 1 << 16  # products that are worked on at a time
 _EXPONENT = 0x7F800000
 
 
-def stepped(step: Step, a: Operand, b: Operand, c: Array) -> Array | None:
+def stepped(adder: Adder, a: Operand, b: Operand, c: Array) -> Array | None:
     """C is a term of the first step, and each step's result of the next."""
-    addend = _addend(c, step.result)
+    addend = _addend(c, adder.result)
     if addend is None or not (a.ordinary and b.ordinary):
         return None
     depth = np.arange(a.bits.shape[-1])
-    blocks = [slice(k, k + step.length) for k in depth[:: step.length]]
-    total = _aligned(step, a, b, (a.type, b.type), blocks, addend)
-    return None if total is None else _bits(total, step.result)
+    blocks = [slice(k, k + adder.length) for k in depth[:: adder.length]]
+    total = _aligned(adder, a, b, (a.type, b.type), blocks, addend)
+    return None if total is None else _bits(total, adder.result)
 
 
-def widened(step: Step, a: Operand, b: Operand, c: Array) -> Array | None:
+def widened(adder: Adder, a: Operand, b: Operand, c: Array) -> Array | None:
     """One fp8 instruction made of two f16 steps from zero, and an ordinary addition of C."""
-    if not (a.ordinary and b.ordinary and (step.result == "f32" or half.all_finite(c))):
+    if not (a.ordinary and b.ordinary and (adder.result == "f32" or half.all_finite(c))):
         return None
-    total = _summed(step, a, b)
+    total = _summed(adder, a, b)
     if total is None:
         depth = np.arange(a.bits.shape[-1])
         blocks = [depth[depth % 4 < 2], depth[depth % 4 >= 2]]
-        total = _aligned(step, a, b, ("f16", "f16"), blocks, np.zeros((1, 1), np.float32))
+        total = _aligned(adder, a, b, ("f16", "f16"), blocks, np.zeros((1, 1), np.float32))
     if total is None:
         return None
-    if step.result == "f16":
+    if adder.result == "f16":
         return half.from_single((total + half.values(c)).view(np.uint32))
     return single.bits_of((total + np.float32(0)) + c.view(np.float32))
 
@@ -62,18 +62,18 @@ def _bits(values: Array, type: str) -> Array:
     return half.from_single(values.view(np.uint32)) if type == "f16" else values.view(np.uint32)
 
 
-def _rounded(step: Step, total: Array) -> Array:
+def _rounded(adder: Adder, total: Array) -> Array:
     """An exact float32 or float64 sum, which is used up, rounded to the step's result."""
-    if step.result == "f16":
+    if adder.result == "f16":
         return half.nearest(total)
-    dropped = np.finfo(total.dtype).nmant - step.kept
+    dropped = np.finfo(total.dtype).nmant - adder.kept
     if dropped:
         bits = total.view(f"i{total.itemsize}")
         bits &= -1 << dropped
     return total.astype(np.float32, copy=False)
 
 
-def _summed(step: Step, a: Operand, b: Operand) -> Array | None:
+def _summed(adder: Adder, a: Operand, b: Operand) -> Array | None:
     """The two steps as matrix products, where alignment would drop nothing.
 
     Products of e4m3 are multiples of 2**-18, and so are their rounded sums. A step keeps all of
@@ -84,16 +84,16 @@ def _summed(step: Step, a: Operand, b: Operand) -> Array | None:
     (a0, a1), (b0, b1) = a.halves, b.halves
     bound = a.largest * float(((np.abs(b0) + np.abs(b1)) @ np.ones(b0.shape[-1], "f4")).max())
     held = np.float32 if bound < 63 else np.float64
-    first = _rounded(step, np.matmul(a0, b0.swapaxes(-1, -2), dtype=held))
+    first = _rounded(adder, np.matmul(a0, b0.swapaxes(-1, -2), dtype=held))
     if bound >= 255 and np.abs(first).max() >= 256:
         return None
     second = np.matmul(a1, b1.swapaxes(-1, -2), dtype=held)
     second += first
-    return _rounded(step, second)
+    return _rounded(adder, second)
 
 
 def _aligned(
-    step: Step,
+    adder: Adder,
     a: Operand,
     b: Operand,
     counted_as: tuple[str, str],
@@ -121,9 +121,9 @@ def _aligned(
     right, right_exponents = map(down, b.terms(counted_as[1], rank))
     total = _spread(transposed(addend, rank), (n, m, *batch)).reshape(n, -1, rows * count)
     for k in blocks:
-        scale = _scale(step, left_exponents[k], right_exponents[k], total)
-        total = _rounded(step, _sum(step, left[k], right[k], total, scale))
-        if step.result == "f16" and max(total.max(), -total.min()) > 65504:
+        scale = _scale(adder, left_exponents[k], right_exponents[k], total)
+        total = _rounded(adder, _sum(adder, left[k], right[k], total, scale))
+        if adder.result == "f16" and max(total.max(), -total.min()) > 65504:
             return None
     return total.reshape(n, m, *batch).T
 
@@ -136,26 +136,26 @@ def _spread(array: Array, shape: tuple[int, ...]) -> Array:
     return whole
 
 
-def _scale(step: Step, a: Array, b: Array, addend: Array) -> Array:
+def _scale(adder: Adder, a: Array, b: Array, addend: Array) -> Array:
     """For each result, the power of two that makes the last place of its window 1."""
     top = np.empty(addend.shape, a.dtype)
     count = max(1, 4 * _CACHED // a.size)
     for n in range(0, len(top), count):
         np.maximum.reduce(a + b[:, n : n + count], axis=0, out=top[n : n + count])
-    least = top.dtype.type(max(step.floor, -100))  # within reach, no other term is below 2**-100
+    least = top.dtype.type(max(adder.floor, -100))  # within reach, no other term is below 2**-100
     power = top.clip(least, top.dtype.type(127), out=top).astype(np.int32)
     power += 127
     power <<= 23
     np.maximum(power, addend.view(np.int32) & _EXPONENT, out=power)
-    if step.result == "f16" and power.min() < 127 - 14 << 23:
+    if adder.result == "f16" and power.min() < 127 - 14 << 23:
         np.maximum(power, (addend != 0) * np.int32(127 - 14 << 23), out=power)
-    bits: Array = np.subtract(np.uint32(254 + step.window << 23), power.view(np.uint32))
+    bits: Array = np.subtract(np.uint32(254 + adder.aligned << 23), power.view(np.uint32))
     return bits.view(np.float32)
 
 
-def _sum(step: Step, a: Array, b: Array, addend: Array, scale: Array) -> Array:
+def _sum(adder: Adder, a: Array, b: Array, addend: Array, scale: Array) -> Array:
     """The exact sum of the cut terms: in float32 for a narrow window, else by way of int32."""
-    narrow = step.window < 16
+    narrow = adder.aligned < 16
     total: Array = np.trunc(addend * scale).astype(np.float32 if narrow else np.float64, copy=False)
     count = max(1, _CACHED // a.size)
     for n in range(0, len(total), count):

@@ -29,11 +29,11 @@ class Form(NamedTuple):
     rounding: str = "rn"  # for f64
 
 
-class Step(NamedTuple):
-    """One pass through a tensor core's adder."""
+class Adder(NamedTuple):
+    """What a tensor core sums in one step, and how exactly."""
 
     length: int  # products
-    window: int  # fraction bits that survive alignment to the largest exponent
+    aligned: int  # fraction bits that survive alignment to the largest exponent
     kept: int  # fraction bits of an f32 result
     floor: int  # the least exponent to which terms are aligned
     result: str
@@ -54,12 +54,12 @@ def widens_fp8(model: str, form: Form) -> bool:
     return form.a in FP8 and form.family == "mma" and model in ("sm_90", "sm_100")
 
 
-def step(model: str, form: Form) -> Step:
+def adder(model: str, form: Form) -> Adder:
     """The adder that sums a floating-point instruction's products."""
     early = model in MODELS[:3]
     result = "f16" if form.c == form.d == "f16" else "f32"
     floor = (-20 if result == "f16" else -132) - (not early)
-    length, window, kept = (8, 24, 23) if early else (16, 25, 23)
+    length, aligned, kept = (8, 24, 23) if early else (16, 25, 23)
     stored = form.k // 2 if form.sparse else form.k
     if form.a == "tf32":
         # wmma is always made of k = 4 instructions.
@@ -67,10 +67,10 @@ def step(model: str, form: Form) -> Step:
     elif widens_fp8(model, form):
         length = stored // 2
     elif form.a in FP8 and model in ("sm_89", "sm_90"):
-        length, window, kept = 2 * length, 13, 13
+        length, aligned, kept = 2 * length, 13, 13
     elif form.a in _SMALL and model == "sm_120":
         length = 32
     elif form.a not in ("f16", "bf16"):
         hint = "; sm_89, sm_90, sm_100 and sm_120 have fp8" if form.a in FP8 else ""
         raise NoRule(f"{model} has no {form.family} on .{form.a}{hint}")
-    return Step(min(length, stored), window, kept, floor, result)
+    return Adder(min(length, stored), aligned, kept, floor, result)

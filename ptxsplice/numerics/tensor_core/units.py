@@ -12,7 +12,7 @@ from ptxsplice.numerics import convert, ieee
 from ptxsplice.numerics.formats import Array, is_float, to_float64, to_integer
 from ptxsplice.numerics.tensor_core import plain, quick, rules
 from ptxsplice.numerics.tensor_core.operand import Recent
-from ptxsplice.numerics.tensor_core.rules import MODELS, Form, NoRule, Step
+from ptxsplice.numerics.tensor_core.rules import MODELS, Adder, Form, NoRule
 
 # One instruction, on operands lined up by `_factors`.
 Instruction = Callable[[Array, Array, Array], Array]
@@ -76,46 +76,53 @@ def arithmetic(model: str, form: Form) -> Unit:
         return Unit(form, partial(_double, form))
     if (form.a, form.k) == ("f16", 4):
         return Unit(form, partial(_volta, form))
-    step = rules.step(model, form)
+    adder = rules.adder(model, form)
     widens = rules.widens_fp8(model, form)
-    shortcut = partial(_quickly, form, step, widens, Recent(form.a), Recent(form.b))
-    instruction = partial(_widened if widens else _stepped, form, step)
+    shortcut = partial(_quickly, form, adder, widens, Recent(form.a), Recent(form.b))
+    instruction = partial(_widened if widens else _stepped, form, adder)
     return Unit(form, instruction, shortcut if form.c == form.d else None)
 
 
 @np.errstate(all="ignore")
 def _quickly(
-    form: Form, step: Step, widens: bool, left: Recent, right: Recent, a: Array, b: Array, c: Array
+    form: Form,
+    adder: Adder,
+    widens: bool,
+    left: Recent,
+    right: Recent,
+    a: Array,
+    b: Array,
+    c: Array,
 ) -> Array | None:
     route, depth = (quick.widened, form.k) if widens else (quick.stepped, a.shape[-1])
     for k in range(0, a.shape[-1], depth):
         rows, columns = a[..., k : k + depth], b.swapaxes(-1, -2)[..., k : k + depth]
-        if (d := route(step, left(rows), right(columns), c)) is None:
+        if (d := route(adder, left(rows), right(columns), c)) is None:
             return None
         c = d
     return c
 
 
-def _stepped(form: Form, step: Step, a: Array, b: Array, c: Array) -> Array:
+def _stepped(form: Form, adder: Adder, a: Array, b: Array, c: Array) -> Array:
     x, y = to_float64(a, form.a), to_float64(b, form.b)
-    c = _convert(c, form.c, step.result)
-    for k in range(0, len(a), step.length):
-        c = plain.dot(step, x[k : k + step.length], y[k : k + step.length], c, form.a, form.b)
-    return _convert(c, step.result, form.d)
+    c = _convert(c, form.c, adder.result)
+    for k in range(0, len(a), adder.length):
+        c = plain.dot(adder, x[k : k + adder.length], y[k : k + adder.length], c, form.a, form.b)
+    return _convert(c, adder.result, form.d)
 
 
 def _convert(bits: Array, source: str, target: str) -> Array:
     return bits if source == target else convert.float_to_float(bits, source, target)
 
 
-def _widened(form: Form, step: Step, a: Array, b: Array, c: Array) -> Array:
+def _widened(form: Form, adder: Adder, a: Array, b: Array, c: Array) -> Array:
     """Two f16 steps from zero, over alternate pairs of products; then an ordinary add of C."""
     x, y = to_float64(a, form.a), to_float64(b, form.b)
     first = np.arange(len(a)) % 4 < 2
     total = np.zeros(1, c.dtype)
     for half in (first, ~first):
-        total = plain.dot(step, x[half], y[half], total, "f16", "f16")
-    return ieee.operation("add", step.result)(total, c)
+        total = plain.dot(adder, x[half], y[half], total, "f16", "f16")
+    return ieee.operation("add", adder.result)(total, c)
 
 
 def _volta(form: Form, a: Array, b: Array, c: Array) -> Array:

@@ -1,0 +1,146 @@
+"""Turns an entry and all that it may call into steps, or lists what cannot run."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ptxsplice.analysis.flow import Flow, flow
+from ptxsplice.binary.demangle import short
+from ptxsplice.emulator import guards, ops
+from ptxsplice.emulator.decoder import Decoder
+from ptxsplice.emulator.ops import calls
+from ptxsplice.emulator.program import Code, Program
+from ptxsplice.emulator.steps import Step, Steps, nothing
+from ptxsplice.emulator.symbols import Symbols
+from ptxsplice.ir import effects
+from ptxsplice.ir.model import Function, Instruction
+from ptxsplice.ir.operands import Register
+from ptxsplice.source import PtxspliceError, Span, Unsupported
+from ptxsplice.source.heap import collector_paused
+
+_MOST_LINES = 8
+_MATRIX_VALUES = ("mma", "wmma.mma", "movmatrix")  # no effect but their results
+_Refusals = dict[tuple[str, str], list[Span]]  # by opcode and reason
+
+
+class Translation(NamedTuple):
+    program: Program
+    steps: Steps
+
+
+def translate(entry: Function, symbols: Symbols, model: str | None) -> Translation:
+    _check_module(entry)
+    program = Program(entry, symbols, model)
+    steps: Steps = {}
+    refused: _Refusals = {}
+    with collector_paused():
+        while program.untranslated:
+            code = program.untranslated.pop()
+            steps[code] = _translate_function(program, code, refused)
+    if refused:
+        raise _refusal(entry, refused)
+    return Translation(program, steps)
+
+
+def _translate_function(program: Program, code: Code, refused: _Refusals) -> list[Step]:
+    decoder, function, elsewhere = Decoder(program, code), code.function, None
+    steps = []
+    for instruction in function.body.instructions:
+        try:
+            steps.append(_step(instruction, decoder))
+        except Unsupported as error:
+            # Decoding may consult other instructions; each is listed for its own fault only.
+            if error.location in (None, instruction.span.location):
+                key = instruction.opcode.text, error.message
+                refused.setdefault(key, []).append(instruction.span)
+            else:
+                elsewhere = error
+        except PtxspliceError as error:
+            if error.location:
+                raise
+            raise PtxspliceError(error.message, instruction.span, hint=error.hint) from None
+    if elsewhere and not refused:
+        raise elsewhere
+    if not refused:
+        source, _, end = function.span
+        steps.append(Step(Span(source, end - 1, end), "ret", calls.leave(function), None))
+        facts = flow(function)
+        _trace_control(code, steps, facts)
+        _drop_dead(steps, facts)
+        _note_sharing(program, facts)
+    return steps
+
+
+def _note_sharing(program: Program, facts: Flow) -> None:
+    for instruction, (_, writes, row) in zip(facts.instructions, facts.effects, strict=True):
+        spaces = {*row.loads, *row.stores} if row.ordered else ()
+        if any(space in spaces for space in ("global", "generic", "surface")):
+            program.orders_blocks = True
+            looped = facts.cfg.loop_of(facts.cfg.block_at[instruction.index]) is not None
+            program.polls_blocks |= bool(writes) and looped
+
+
+def _refusal(entry: Function, refused: _Refusals) -> Unsupported:
+    listing = []
+    for (opcode, reason), spans in refused.items():
+        lines = list(dict.fromkeys(str(span.line) for span in spans))
+        shown = ", ".join(lines[:_MOST_LINES])
+        more = f" and {len(lines) - _MOST_LINES} more" if len(lines) > _MOST_LINES else ""
+        listing.append(f"\n  {opcode}: {reason} (line{'s' * (len(lines) > 1)} {shown}{more})")
+    return Unsupported(
+        f"{short(entry.name)} uses what is unsupported on the CPU:{''.join(listing)}",
+        next(iter(refused.values()))[0],
+        hint="run it with --backend cuda; docs/coverage.md lists what the CPU runs",
+    )
+
+
+def _check_module(entry: Function) -> None:
+    if entry.module.address_size != 64:
+        raise Unsupported(
+            "the module has 32-bit addresses", entry.span, hint="build it with .address_size 64"
+        )
+    if any(extent > 1 for extent in entry.directives.get("reqnctapercluster", ())):
+        raise Unsupported(
+            f"{short(entry.name)} runs in clusters, which are unsupported on the CPU backend",
+            entry.span,
+            hint="run it with --backend cuda",
+        )
+
+
+def _step(instruction: Instruction, decoder: Decoder) -> Step:
+    action = ops.decode(instruction, effects.info(instruction).name, decoder)
+    return guards.step(instruction, action, decoder)
+
+
+def _trace_control(code: Code, steps: list[Step], facts: Flow) -> None:
+    cfg = facts.cfg
+    code.ranks = [*cfg.position, len(cfg.position)]
+    for block in cfg.blocks:
+        steps[block.first].joins = True
+    for step, following in itertools.pairwise(steps):
+        following.joins |= step.direct is None
+
+    @functools.cache
+    def is_live(pc: int) -> Callable[[Register], bool]:
+        live = {register.index for register in facts.liveness.before(pc)}
+        return lambda register: register.index in live
+
+    code.is_live = is_live
+
+
+def _drop_dead(steps: list[Step], facts: Flow) -> None:
+    """Free each register after its last use, and skip arithmetic whose results have none."""
+    for block in facts.cfg.blocks:
+        live = facts.liveness.live_out(block)
+        for index in range(block.stop - 1, block.first - 1, -1):
+            step, (reads, writes, row) = steps[index], facts.effects[index]
+            if (row.pure or row.name in _MATRIX_VALUES) and live.isdisjoint(writes):
+                step.action = step.direct = nothing
+                continue
+            step.dying = tuple({*reads, *writes} - live)
+            if facts.instructions[index].guard is None:
+                live.difference_update(writes)
+            live.update(reads)
