@@ -6,24 +6,19 @@ import collections
 import contextlib
 import mmap
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from ptxsplice.binary import fatbin
 from ptxsplice.binary.demangle import readable
-from ptxsplice.binary.fatbin import Bytes, Damage, Entry
+from ptxsplice.binary.fatbin import Bytes, Damage
+from ptxsplice.binary.images import HEADER, Contents, Found, Origin, kernels
 from ptxsplice.source import PtxspliceError, limits, suggest
 from ptxsplice.source.files import StrPath, read_bytes, whole_file
 from ptxsplice.source.progress import progress
 
 Naming = Literal["cuobjdump", "d4r"]
-
-_COMMENT = re.compile(rb'"[^"\n]*"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
-_ENTRY = re.compile(rb"\.entry\s+([\w$%]+)")
-_HEADER = re.compile(rb"\.version\s+\d+\.\d+\s+\.target\s+(sm_\d{2,3}[af]?)")
 
 
 @dataclass(frozen=True)
@@ -37,6 +32,7 @@ class EmbeddedModule:
     offset: int  # in the binary
     entries: tuple[str, ...]
     path: Path | None = None  # where it was written
+    origin: Origin = "fatbin"  # from a cubin, it lacks its `.loc` and `.file` lines
 
 
 @dataclass(frozen=True)
@@ -60,18 +56,28 @@ def extract(
     mangled or readable name contains it. A damaged module does not stop the others.
     """
     with _mapped(binary) as data:
-        found, damaged = _index(data, binary)
+        contents = Contents(data, os.fspath(binary))
+        found, damaged = contents.modules, contents.damaged
+        if not found and not damaged:
+            raise _no_ptx(data, binary, contents)
         names = _names(found, Path(binary).stem, naming)
-        modules: dict[Entry, EmbeddedModule] = {}
+        modules: dict[Found, EmbeddedModule] = {}
         with progress("reading modules", len(found)) as advance:
             for item, name in zip(found, names, strict=True):
+                offset, compression = item.entry.offset, item.entry.compression
                 try:
-                    text = fatbin.text_of(data, item)
+                    text = contents.text(item)
                 except PtxspliceError as error:
-                    damaged.append(f"{name}, {Damage(item.offset, error.message)}")
+                    damaged.append(f"{name}, {Damage(offset, error.message)}")
                     continue
                 module = EmbeddedModule(
-                    name, item.target, len(text), item.compression, item.offset, _kernels(text)
+                    name,
+                    item.target,
+                    len(text),
+                    compression,
+                    offset,
+                    kernels(text),
+                    origin=item.origin,
                 )
                 modules[item] = module if entry else _written(module, text, output, binary)
                 advance(1)
@@ -82,7 +88,7 @@ def extract(
             )
         if entry:
             modules = {
-                item: _written(module, fatbin.text_of(data, item), output, binary)
+                item: _written(module, contents.text(item), output, binary)
                 for item, module in _defining(modules, entry, binary).items()
             }
     return Extraction(tuple(modules.values()), tuple(damaged))
@@ -104,83 +110,49 @@ def _mapped(path: StrPath) -> Iterator[Bytes]:
             yield mapping
 
 
-def _index(data: Bytes, binary: StrPath) -> tuple[list[Entry], list[str]]:
-    scanned = list(fatbin.scan(data)) or list(_plain_strings(data))
-    found = [item for item in scanned if isinstance(item, Entry) and item.is_ptx]
-    damaged = [str(item) for item in scanned if isinstance(item, Damage)]
-    if not found and not damaged:
-        raise _no_ptx(data, binary, [item.target for item in scanned if isinstance(item, Entry)])
-    limits.DECOMPRESSED_BYTES.check(sum(item.size for item in found), os.fspath(binary))
-    return found, damaged
-
-
-def _plain_strings(data: Bytes) -> Iterator[Entry]:
-    """Programs that load PTX through the driver often hold it as a C string, in no fatbin."""
-    done = count = 0
-    while (header := _HEADER.search(data, done)) and (end := data.find(b"\0", header.end())) > 0:
-        start = data.rfind(b"\0", done, header.start()) + 1
-        lead = data[start : header.start()]
-        if not lead.isascii() or _COMMENT.sub(b"", lead).strip():
-            start = header.start()
-        if start and data[header.end() : end].rstrip().endswith(b"}"):
-            yield Entry(count, start, end - start, end - start, True, header[1].decode(), None)
-            count += 1
-        done = end
-
-
-def _no_ptx(data: Bytes, binary: StrPath, targets: list[str]) -> PtxspliceError:
-    if targets:
-        listed = ", ".join(list(dict.fromkeys(targets))[:12])
+def _no_ptx(data: Bytes, binary: StrPath, contents: Contents) -> PtxspliceError:
+    if contents.machine_code or contents.bare_cubins:
+        targets = ", ".join(contents.machine_code[:12])
         return PtxspliceError(
-            f"{binary} holds machine code for {listed}, but no PTX",
-            hint="take a build that includes PTX, as nvcc makes with -gencode code=compute_XX",
+            f"{binary} holds machine code{targets and ' for '}{targets}, but no PTX",
+            hint="take a build that includes PTX, as nvcc makes with -gencode code=compute_XX, "
+            "or one with line information (-lineinfo)",
         )
-    hint = "give a .so, .dll, executable, object file or fatbin that holds CUDA kernels"
+    hint = "give a .so, .dll, executable, object file, fatbin or cubin that holds CUDA kernels"
     if data[:4] == b"PK\x03\x04":
         hint = "this is a zip archive or a wheel: unpack it and give the library inside"
-    elif _HEADER.search(data[: 1 << 16]):
+    elif HEADER.search(data[: 1 << 16]):
         hint = "this looks like PTX already: the other commands take it as it is"
     return PtxspliceError(f"{binary} holds no fatbin, and so no PTX", hint=hint)
 
 
-def _names(found: list[Entry], stem: str, naming: Naming) -> Iterator[str]:
+def _names(found: list[Found], stem: str, naming: Naming) -> Iterator[str]:
     before: collections.Counter[int] = collections.Counter()
     for number, item in enumerate(found, 1):
         if naming == "d4r":
-            yield f"dlss-{item.container:04}-{before[item.container]:02}.ptx"
+            yield f"dlss-{item.entry.container:04}-{before[item.entry.container]:02}.ptx"
         else:
             yield f"{stem}.{number}.{item.target}.ptx"
-        before[item.container] += 1
+        before[item.entry.container] += 1
 
 
-def _kernels(text: bytes) -> tuple[str, ...]:
-    if b"/*" in text:
-        text = _COMMENT.sub(b" ", text)
-    names = []
-    for match in _ENTRY.finditer(text):
-        lead = text[max(0, match.start() - 1024) : match.start()].rpartition(b"\n")[2]
-        if b"//" not in lead and b".extern" not in lead and lead.count(b'"') % 2 == 0:
-            names.append(match[1].decode())
-    return tuple(dict.fromkeys(names))
-
-
-def matching(kernels: tuple[str, ...], wanted: str) -> list[str]:
+def matching(names: tuple[str, ...], wanted: str) -> list[str]:
     """The kernels whose mangled or readable name contains some text."""
-    return [name for name in kernels if wanted in name or wanted in readable(name)]
+    return [name for name in names if wanted in name or wanted in readable(name)]
 
 
 def _defining(
-    modules: dict[Entry, EmbeddedModule], wanted: str, binary: StrPath
-) -> dict[Entry, EmbeddedModule]:
+    modules: dict[Found, EmbeddedModule], wanted: str, binary: StrPath
+) -> dict[Found, EmbeddedModule]:
     exact = {item: module for item, module in modules.items() if wanted in module.entries}
     chosen = exact or {
         item: module for item, module in modules.items() if matching(module.entries, wanted)
     }
     if not chosen:
-        kernels = dict.fromkeys(name for module in modules.values() for name in module.entries)
+        known = dict.fromkeys(name for module in modules.values() for name in module.entries)
         raise PtxspliceError(
             f"no entry of {binary} has {wanted!r} in its name",
-            hint=f"{suggest(wanted, kernels, most=4)} (--list shows all)",
+            hint=f"{suggest(wanted, known, most=4)} (--list shows all)",
         )
     return chosen
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import mmap
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ptxsplice.source import PtxspliceError, limits
 
@@ -16,7 +16,9 @@ _CONTAINER = struct.Struct("<8xQ")
 # kind, sizes of the header, the payload and its compressed part, SM, flags, size once expanded
 _ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
 _SHORTEST_HEADER = 48  # up to the flags
-_PTX = 1
+Kind = Literal["ptx", "cubin", "other"]
+_KINDS: dict[int, Kind] = {1: "ptx", 2: "cubin"}
+_CONCATENATED = 0x100  # images compressed as one, by `nvcc --concat`
 _COMPRESSIONS = {0x1000: "zlib", 0x2000: "lz4", 0x8000: "zstd"}
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _LZ4_BEST_RATIO = 256
@@ -29,9 +31,10 @@ class Entry(NamedTuple):
     offset: int  # of the payload in the file
     stored: int  # bytes there
     size: int  # once expanded, closing NULs included
-    is_ptx: bool
+    kind: Kind
     target: str
     compression: str | None
+    part: tuple[int, int] | None = None  # its offset and size in an expanded, concatenated payload
 
 
 class Damage(NamedTuple):
@@ -83,32 +86,71 @@ def _entries(data: Bytes, at: int, end: int, container: int) -> Iterator[Entry |
                 yield Damage(at, "an entry's sizes do not fit its fatbin")
             return
         compression = next((name for bit, name in _COMPRESSIONS.items() if flags & bit), None)
-        suffix = "".join(letter for bit, letter in _SUFFIXES.items() if flags & bit)
         stored, size = (packed or payload, size) if compression else (payload, payload)
-        yield Entry(
-            container, at + header, stored, size, kind == _PTX, f"sm_{sm}{suffix}", compression
+        entry = Entry(
+            container, at + header, stored, size, _kind(kind), _target(sm, flags), compression
         )
+        if kind == _CONCATENATED:
+            yield from _members(data[at : at + header], entry)
+        else:
+            yield entry
         at = after
 
 
-def check_size(entry: Entry) -> None:
-    """Refuse an entry that claims more than a limit, before any memory is taken for it."""
-    limits.DECOMPRESSED_BYTES.check(entry.size, "a module")
-    limits.TEXT_BYTES.check(entry.size, "a module")
+def _kind(code: int) -> Kind:
+    return _KINDS.get(code, "other")
 
 
-def text_of(data: Bytes, entry: Entry) -> bytes:
-    """An entry's PTX, less the NULs that close it."""
-    check_size(entry)
-    text = data[entry.offset : entry.offset + entry.stored]
-    if entry.compression:
-        text = _expanded(text, entry.size, entry.compression)
-        if len(text) != entry.size:
-            raise PtxspliceError(f"{entry.compression} data is not the stated {entry.size:,} bytes")
-    text = (text[:-8] + text[-8:].partition(b"\0")[0]).rstrip(b"\0")  # padding may be anything
-    if b"\0" in text or b".version" not in text:
-        raise PtxspliceError("a PTX entry holds no PTX text; it may be obfuscated")
-    return text
+def _target(sm: int, flags: int) -> str:
+    return f"sm_{sm}" + "".join(letter for bit, letter in _SUFFIXES.items() if flags & bit)
+
+
+def _members(header: bytes, whole: Entry) -> Iterator[Entry | Damage]:
+    """A concatenated entry's header lists its images, each by a header of its own.
+
+    There, the field for the header's size holds the image's offset instead. So the next header is
+    found as the one whose image begins where the last one ended.
+    """
+    (table,) = struct.unpack_from("<I", header, 20)
+    count = int.from_bytes(header[table : table + 4], "little")
+    at, start = table + 8, 0
+    for _ in range(count):
+        mark = header[2:4] + struct.pack("<I", start & 0xFFFFFFFF)  # the version, and the offset
+        while at < len(header) and header[at + 2 : at + 8] != mark:
+            at += 8
+        kind, _, size, _, sm, flags, _ = _fields(header, at)
+        if at + _ENTRY.size > len(header) or start + size > whole.size:
+            yield Damage(whole.offset - len(header), "a list of concatenated images is corrupt")
+            return
+        yield whole._replace(kind=_kind(kind), target=_target(sm, flags), part=(start, size))
+        at, start = at + _ENTRY.size, start + size
+
+
+class Reader:
+    """Expands entries. It keeps the last, which those that are concatenated share."""
+
+    def __init__(self, data: Bytes) -> None:
+        self._data = data
+        self._last = (-1, b"")
+
+    def image(self, entry: Entry) -> bytes:
+        if self._last[0] != entry.offset:
+            self._last = entry.offset, self._payload(entry)
+        start, size = entry.part or (0, entry.size)
+        return self._last[1][start : start + size]
+
+    def _payload(self, entry: Entry) -> bytes:
+        # Refused before any memory is taken for it.
+        limits.DECOMPRESSED_BYTES.check(entry.size, "a module")
+        limits.TEXT_BYTES.check(entry.size, "a module")
+        payload = self._data[entry.offset : entry.offset + entry.stored]
+        if entry.compression:
+            payload = _expanded(payload, entry.size, entry.compression)
+            if len(payload) != entry.size:
+                raise PtxspliceError(
+                    f"{entry.compression} data is not the stated {entry.size:,} bytes"
+                )
+        return payload
 
 
 def _expanded(packed: bytes, size: int, compression: str) -> bytes:

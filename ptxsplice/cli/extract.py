@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from ptxsplice.binary.demangle import short
-from ptxsplice.binary.extraction import Extraction, Naming, extract, matching
+from ptxsplice.binary.extraction import EmbeddedModule, Extraction, Naming, extract, matching
 from ptxsplice.cli._common import PATH, json_option, print_json, print_table
 from ptxsplice.source import PtxspliceError
 
@@ -35,7 +35,7 @@ def command(
     naming: Naming,
     as_json: bool,
 ) -> None:
-    """Write out the PTX inside a .so, .dll, executable, object file or fatbin.
+    """Write out the PTX inside a .so, .dll, executable, object file, fatbin or cubin.
 
     \b
     Examples:
@@ -66,8 +66,12 @@ def command(
 def _list(found: Extraction, entry: str | None) -> None:
     rows = []
     for module in found.modules:
-        facts = [module.name, module.target, f"{module.size:,}", module.compression or "plain"]
+        facts = [module.name, module.target, f"{module.size:,}", _storage(module)]
         for name in matching(module.entries, entry or "") or ["-"]:
             rows.append([*facts, short(name, 100)])
             facts = [""] * len(facts)
     print_table(["module", "target", "bytes", "stored", "entry"], rows)
+
+
+def _storage(module: EmbeddedModule) -> str:
+    return "in a cubin" if module.origin == "cubin" else module.compression or "plain"

@@ -11,6 +11,7 @@ import pytest
 from ptxsplice import ir
 from ptxsplice.binary import fatbin
 from ptxsplice.binary.extraction import extract
+from ptxsplice.binary.images import modules_of
 from ptxsplice.source import PtxspliceError
 from tests.support import HEADER, cli
 
@@ -177,3 +178,52 @@ def test_mutated_fatbins_raise_only_the_projects_error(binary, kind):
         except PtxspliceError:
             outcomes.add("refused")
     assert outcomes == {False, True, "refused"}
+
+
+def test_concatenated_images_are_taken_apart(tmp_path):
+    """Made by `fatbinary --concat` 13.5, with a name and options that lengthen each header."""
+    found = extract(FIXTURES / "concat.fatbin", tmp_path)
+    assert [(m.target, m.entries) for m in found.modules] == [
+        ("sm_80", ("first",)),
+        ("sm_90a", ("second",)),
+    ]
+    assert [ir.load(m.path).target for m in found.modules] == ["sm_80", "sm_90a"]
+
+
+@pytest.mark.parametrize("kind", ["alone", "in a program", *KINDS])
+def test_a_cubin_with_line_information_holds_its_ptx(binary, tmp_path, kind):
+    cubin = (FIXTURES / "linked.cubin").read_bytes()  # of two modules
+    if kind in KINDS:
+        path = binary(container(entry(cubin, kind, code=2), entry(cubin, kind, code=2)))
+    else:
+        path = binary(b"" if kind == "alone" else b"MZ host code", cubin)
+    found = extract(path, tmp_path / "out").modules
+    assert [(m.origin, m.entries) for m in found] == [("cubin", ("first",)), ("cubin", ("third",))]
+    assert ir.load(found[0].path).entries[0].span.line == 4
+
+
+def test_a_fatbins_own_ptx_is_preferred_to_the_copy_in_its_cubins(binary):
+    cubin = entry((FIXTURES / "linked.cubin").read_bytes(), code=2)
+    found = extract(binary(container(cubin), container(cubin, entry(ptx("own"))))).modules
+    assert [m.entries for m in found] == [("own",), ("first",), ("third",)]
+
+
+def test_an_image_in_memory():
+    for image in (ptx("k") + b"\0junk", container(entry(ptx("k"), "zstd"))):
+        assert [(m.text, m.entries) for m in modules_of(image)] == [(ptx("k"), ("k",))]
+    assert modules_of(container(entry(b"\x7fELF", code=2))) == []
+
+
+@pytest.mark.parametrize("name", ["concat.fatbin", "linked.cubin"])
+def test_damage_to_either_is_an_error_or_harmless(name):
+    whole, chance = (FIXTURES / name).read_bytes(), random.Random(1)
+    refused = 0
+    for _ in range(400):
+        data = bytearray(whole)
+        place = chance.choice([chance.randrange(400), -chance.randrange(1, 1400)])
+        data[place] = chance.randrange(256)
+        try:
+            refused += len(modules_of(bytes(data))) != 2
+        except PtxspliceError:
+            refused += 1
+    assert 0 < refused < 400
