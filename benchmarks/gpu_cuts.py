@@ -17,7 +17,7 @@ from measure import SHARED
 
 from ptxsplice import Buffer, Launch, Plan, Session, cut, load_plan
 from ptxsplice.ir import Module
-from ptxsplice.rewrite.ways import WAYS
+from ptxsplice.rewrite.returning import WAYS
 from ptxsplice.toolchain import ptxas
 
 SIZE = 4096

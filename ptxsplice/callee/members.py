@@ -10,8 +10,8 @@ from ptxsplice.callee.expressions import translate
 from ptxsplice.callee.fragments import FragmentType, fragment_type
 from ptxsplice.ir.glue import Glue
 from ptxsplice.ir.operands import Immediate, Register, Symbol
-from ptxsplice.rewrite.cheap import Formula, work_out
-from ptxsplice.rewrite.interface import Abi, Value
+from ptxsplice.rewrite.interface import Abi, CrossingRegister
+from ptxsplice.rewrite.recomputed import Formula, work_out
 
 _SCALARS = {"pred": "bool", "f32": "float", "f64": "double"}
 _HOLE = "\0"  # stands for an asm operand's `%` until the other `%` are doubled
@@ -84,7 +84,7 @@ def _add(struct: Struct, member: Member) -> None:
 
 
 def _add_values(
-    struct: Struct, values: Sequence[Value], probed: Sequence[FragmentType] = ()
+    struct: Struct, values: Sequence[CrossingRegister], probed: Sequence[FragmentType] = ()
 ) -> None:
     for group, run in groupby(values, lambda value: value.group):
         held = list(run)
@@ -103,7 +103,7 @@ def _add_values(
             struct.words[value.name] = Word(f"{group}.reg[{number}]", kind.word)
 
 
-def _group_type(group: str, values: Sequence[Value]) -> FragmentType | None:
+def _group_type(group: str, values: Sequence[CrossingRegister]) -> FragmentType | None:
     """None for a value on its own, and for wgmma's descriptors."""
     if values[0].index is None:
         return None

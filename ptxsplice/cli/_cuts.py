@@ -11,7 +11,7 @@ from ptxsplice.cli._common import entry_option, extents, policy_option, print_ta
 from ptxsplice.rewrite import report
 from ptxsplice.rewrite.dialect import DIALECTS
 from ptxsplice.rewrite.interface import Abi
-from ptxsplice.rewrite.ways import WAYS
+from ptxsplice.rewrite.returning import WAYS
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -11,13 +11,14 @@ from ptxsplice.analysis.phases import find_phases
 from ptxsplice.ir import Function, Module, open_function
 from ptxsplice.ir.glue import fresh_stem, identifier, word_type
 from ptxsplice.ir.operands import Variable
-from ptxsplice.rewrite import roles, ways
+from ptxsplice.rewrite import returning, roles
 from ptxsplice.rewrite.calls import POINTERS, Prototype, Slot, laid_out
 from ptxsplice.rewrite.context import Context, Contexts
 from ptxsplice.rewrite.crossing import Crossing, crossing, entering
 from ptxsplice.rewrite.dialect import DIALECTS
-from ptxsplice.rewrite.interface import Abi, Supply, Value
+from ptxsplice.rewrite.interface import Abi, CrossingRegister, Supply
 from ptxsplice.rewrite.region import Region, resolve
+from ptxsplice.rewrite.return_space import in_own_array
 from ptxsplice.source import PtxspliceError, suggest
 from ptxsplice.source.files import StrPath
 from ptxsplice.source.heap import collector_paused
@@ -92,7 +93,7 @@ def derive(
 
     slots = [_slot(value) for value in outputs if value.route == "result"]
     slots += [Slot("exit", "b32")] * (len(cross.exits) > 1)
-    way = ways.choose(returns or (return_space and "shared") or None, dialect, len(slots))
+    way = returning.choose(returns or (return_space and "shared") or None, dialect, len(slots))
     results, area, notes = _way_back(place, slots, way, shape, return_space, outline, beside)
     arguments = _arguments(function, supplies, inputs, results, dialect)
     prototype = Prototype(_callee_name(place, name, beside), arguments, results)
@@ -147,11 +148,13 @@ def _callee_name(region: Region, name: str | None, beside: Sequence[Abi]) -> str
     return name
 
 
-def _slot(value: Value) -> Slot:
+def _slot(value: CrossingRegister) -> Slot:
     return Slot(value.name, word_type(value.register.type))
 
 
-def _withheld(inputs: list[Value], names: Sequence[str], outline: bool) -> list[Value]:
+def _withheld(
+    inputs: list[CrossingRegister], names: Sequence[str], outline: bool
+) -> list[CrossingRegister]:
     if names and outline:
         raise PtxspliceError(
             "an outlined region needs all its inputs", hint="withhold only from your own callee"
@@ -165,7 +168,9 @@ def _withheld(inputs: list[Value], names: Sequence[str], outline: bool) -> list[
     return [replace(v, route="recomputed", withheld=True) if v in chosen else v for v in inputs]
 
 
-def _needed(region: Region, cross: Crossing, inputs: Sequence[Value]) -> Iterator[Context]:
+def _needed(
+    region: Region, cross: Crossing, inputs: Sequence[CrossingRegister]
+) -> Iterator[Context]:
     """What the region's own code, and the inputs that are not passed, are made from."""
     for instruction in region.instructions:
         if instruction not in cross.idle:
@@ -219,7 +224,7 @@ def _way_back(
     return_space: str | None,
     outline: bool,
     beside: Sequence[Abi],
-) -> tuple[tuple[Slot, ...], ways.SharedArea | None, list[str]]:
+) -> tuple[tuple[Slot, ...], returning.SharedArea | None, list[str]]:
     if return_space and way != "shared":
         raise PtxspliceError("--return-space is for --returns shared", hint="leave one of them out")
     if way != "shared" or not slots:
@@ -230,15 +235,16 @@ def _way_back(
             raise PtxspliceError(
                 "two cuts cannot both use the kernel's own arrays", hint="give one a new array"
             )
-        return *ways.in_own_array(region, slots, return_space, block), []
-    threads = ways.most_threads(region.function, block)
+        return *in_own_array(region, slots, return_space, block), []
+    threads = returning.most_threads(region.function, block)
     reserved = sum(area.size for area in others if area.variable is None)
-    results, area = ways.in_new_array(region.function, slots, threads, reserved)
+    results, area = returning.in_new_array(region.function, slots, threads, reserved)
     notes = [f"the kernel gains {area.size} bytes of static shared memory"] if area else []
     if left := sum(slot.way == "local" for slot in results):
         why = (
             f"{left} of the {len(slots)} results do not fit in the "
-            f"{ways.STATIC_SHARED_BYTES >> 10} KB of static shared memory, at {threads} threads"
+            f"{returning.STATIC_SHARED_BYTES >> 10} KB of static shared memory, "
+            f"at {threads} threads"
         )
         if not outline:
             raise PtxspliceError(why, hint="give the launch's --block, or use --returns local")
@@ -249,7 +255,7 @@ def _way_back(
 def _arguments(
     function: Function,
     supplies: Sequence[Supply],
-    inputs: Sequence[Value],
+    inputs: Sequence[CrossingRegister],
     results: Sequence[Slot],
     dialect: str,
 ) -> tuple[Slot, ...]:

@@ -34,9 +34,9 @@ _OWN_FRAME = frozenset({"alloca", "stacksave", "stackrestore"})
 
 class Context(NamedTuple):
     """`load`: a parameter's bytes. `address`: in the variable's own space. `generic`: its generic
-    address. `window`: what turns any address in the parameter space into a generic one."""
+    address. `to_generic`: what turns any address in the parameter space into a generic one."""
 
-    kind: Literal["load", "address", "generic", "window"]
+    kind: Literal["load", "address", "generic", "to_generic"]
     variable: Variable
     offset: int
     bits: int
@@ -158,7 +158,7 @@ class Contexts:
         if self._uses_kernel_parameters(instruction):
             if instruction.opcode.name != "cvta":
                 raise _cannot_move(instruction, "uses the kernel's parameter space")
-            operands.append(_stand_in(word(self._window(instruction))))
+            operands.append(_stand_in(word(self._to_generic(instruction))))
             opcode = f"{'sub' if 'to' in instruction.opcode.modifiers else 'add'}.u{self._bits}"
         results = self._flow.effects[instruction.index].info.results
         shown = [
@@ -191,11 +191,11 @@ class Contexts:
             return Context("address", variable, 0, 32 if variable.space == "shared" else self._bits)
         return Context("generic", variable, 0, self._bits)
 
-    def _window(self, at: Instruction) -> Context:
+    def _to_generic(self, at: Instruction) -> Context:
         function = self._flow.function
         if not (function.is_entry and function.params) or function.module.version < (7, 7):
             raise _cannot_move(at, "needs a parameter's generic address (a kernel, and PTX 7.7)")
-        return Context("window", function.params[0], 0, self._bits)
+        return Context("to_generic", function.params[0], 0, self._bits)
 
     def _load_generically(
         self, glue: Glue, at: Instruction, read: Rename, word: Callable[[Context], str]
@@ -207,8 +207,8 @@ class Contexts:
         base, type_ = read(address.base), f"b{self._bits}"
         if address.base.bits < self._bits:
             base = glue.computed("cvt.u64.u32", type_, base)
-        window = word(self._window(at))
-        generic = _stand_in(glue.computed(f"add.u{self._bits}", type_, base, window))
+        distance = word(self._to_generic(at))
+        generic = _stand_in(glue.computed(f"add.u{self._bits}", type_, base, distance))
         kept = tuple(word for word in at.opcode.modifiers if not word.startswith("param"))
         return replace(
             at,

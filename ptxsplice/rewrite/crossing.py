@@ -4,18 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ptxsplice.analysis.cfg import falls_through
 from ptxsplice.analysis.flow import Flow, flow
 from ptxsplice.analysis.liveness import RegisterSets
 from ptxsplice.analysis.reaching import Value
 from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Register
-from ptxsplice.rewrite.cheap import Cheap, Formula
+from ptxsplice.ir.operands import Label, Register
 from ptxsplice.rewrite.context import Contexts
-from ptxsplice.rewrite.interface import Exit
+from ptxsplice.rewrite.recomputed import Formula, Formulas
 from ptxsplice.rewrite.region import Region
+
+
+class Exit(NamedTuple):
+    """Where the kernel may go on after the region."""
+
+    kind: Literal["next", "jump", "return"]
+    target: int  # the index of an instruction; one past the last for `return`
+    label: Label | None = None
+
+    @property
+    def text(self) -> str:
+        if self.label:
+            return f"go to {self.label.name} (line {self.label.span.line})"
+        return "return" if self.kind == "return" else "go on"
 
 
 @dataclass(frozen=True)
@@ -43,7 +56,7 @@ def crossing(region: Region, may_end_threads: bool) -> Crossing:
     """With `may_end_threads`, a path that only leads to the kernel's end ends in the callee."""
     facts = flow(region.function)
     contexts = Contexts(facts, region)
-    cheap = Cheap(facts, contexts)
+    formulas = Formulas(facts, contexts)
     exits, exit_of = _exits(facts, region, may_end_threads)
     written: dict[Register, None] = {}
     for effects in facts.effects[region.first : region.stop]:
@@ -52,7 +65,7 @@ def crossing(region: Region, may_end_threads: bool) -> Crossing:
             written[register] = None
     needed = {each.target: facts.liveness.before(each.target) & written.keys() for each in exits}
     outputs = {
-        register: cheap.formula(
+        register: formulas.formula(
             facts.reaching.before(index, register) for index in needed if register in needed[index]
         )
         for register in written
@@ -60,11 +73,11 @@ def crossing(region: Region, may_end_threads: bool) -> Crossing:
     }
     results = {register for register, formula in outputs.items() if formula is None}
     reads = {each: contexts.reads(each) for each in region.instructions}
-    idle = _idle(facts, cheap, reads, results)
+    idle = _idle(facts, formulas, reads, results)
     live = _live_on_entry(facts, region, reads, {i: needed[i] & results for i in needed})
     order = dict.fromkeys(register for registers in reads.values() for register in registers)
     inputs = {
-        register: cheap.formula(entering(region, register))
+        register: formulas.formula(entering(region, register))
         for register in order | written
         if register in live and _has_value(facts, region, register)
     }
@@ -134,7 +147,10 @@ def ends_thread(facts: Flow, index: int) -> bool:
 
 
 def _idle(
-    facts: Flow, cheap: Cheap, reads: dict[Instruction, tuple[Register, ...]], kept: set[Register]
+    facts: Flow,
+    formulas: Formulas,
+    reads: dict[Instruction, tuple[Register, ...]],
+    kept: set[Register],
 ) -> frozenset[Instruction]:
     """Find them, and take them out of `reads`. They would only ask for needless arguments."""
     readers: dict[Register, int] = dict.fromkeys(kept, 1)
@@ -144,7 +160,7 @@ def _idle(
     idle = []
     for instruction in reversed(list(reads)):
         writes = facts.effects[instruction.index].writes
-        if writes and not any(map(readers.get, writes)) and cheap.step(instruction):
+        if writes and not any(map(readers.get, writes)) and formulas.step(instruction):
             idle.append(instruction)
             for register in reads.pop(instruction):
                 readers[register] -= 1

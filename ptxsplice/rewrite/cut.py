@@ -15,9 +15,9 @@ from ptxsplice.ir.printer import declaration, show
 from ptxsplice.probes import cut_notes
 from ptxsplice.rewrite import outline
 from ptxsplice.rewrite.calls import POINTERS, Named
-from ptxsplice.rewrite.cheap import work_out
 from ptxsplice.rewrite.context import Context
 from ptxsplice.rewrite.interface import Abi
+from ptxsplice.rewrite.recomputed import work_out
 from ptxsplice.source import Edit, PtxspliceError, Span, Unsupported
 from ptxsplice.syntax import scan
 

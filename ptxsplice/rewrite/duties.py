@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ptxsplice.analysis.addresses import Access
 from ptxsplice.analysis.affine import Term, term_name
@@ -12,11 +13,18 @@ from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import leaves
 from ptxsplice.ir.printer import show
 from ptxsplice.rewrite.crossing import Crossing
-from ptxsplice.rewrite.interface import Duty
 from ptxsplice.rewrite.region import Region
 
 _Key = tuple[str, str]  # a duty's kind, and what it concerns
 _ORDER = ("barrier", "shared", "global", "generic", "surface", "local", "async")
+
+
+class Duty(NamedTuple):
+    """Something that the region does, beside its results, and that its callee must do too."""
+
+    kind: str  # barrier, shared_read, shared_write, global_write, async_copy, exit, ...
+    text: str
+    lines: tuple[int, ...]
 
 
 def duties(region: Region, crossing: Crossing, block: tuple[int, ...] | None) -> list[Duty]:

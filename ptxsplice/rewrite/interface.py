@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from ptxsplice.analysis.phases import Phase
 from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Label, Register
-
-if TYPE_CHECKING:
-    from ptxsplice.analysis.phases import Phase
-    from ptxsplice.rewrite.calls import Prototype
-    from ptxsplice.rewrite.cheap import Formula
-    from ptxsplice.rewrite.context import Context
-    from ptxsplice.rewrite.crossing import Crossing
-    from ptxsplice.rewrite.region import Region
-    from ptxsplice.rewrite.ways import SharedArea
+from ptxsplice.ir.operands import Register
+from ptxsplice.ir.printer import show
+from ptxsplice.rewrite.calls import Prototype
+from ptxsplice.rewrite.context import Context
+from ptxsplice.rewrite.crossing import Crossing, Exit
+from ptxsplice.rewrite.duties import Duty, duties
+from ptxsplice.rewrite.recomputed import Formula
+from ptxsplice.rewrite.region import Region
+from ptxsplice.rewrite.returning import SharedArea
 
 Route = Literal["argument", "result", "recomputed"]
 
@@ -31,7 +31,7 @@ class Place(NamedTuple):
 
 
 @dataclass(eq=False, frozen=True)
-class Value:
+class CrossingRegister:
     """A register that crosses a cut. Its name comes from its role, never from its own name."""
 
     register: Register
@@ -58,22 +58,6 @@ class Supply(NamedTuple):
     meaning: str
 
 
-class Exit(NamedTuple):
-    """Where the kernel may go on after the region."""
-
-    kind: Literal["next", "jump", "return"]
-    target: int  # the index of an instruction; one past the last for `return`
-    label: Label | None = None
-
-
-class Duty(NamedTuple):
-    """Something that the region does, beside its results, and that its callee must do too."""
-
-    kind: str  # barrier, shared_read, shared_write, global_write, async_copy, exit, ...
-    text: str
-    lines: tuple[int, ...]
-
-
 @dataclass(eq=False, frozen=True)
 class Abi:
     """What crosses a cut, by which route, and what the callee owes.
@@ -81,13 +65,13 @@ class Abi:
     The prototype's arguments are the supplies, then the inputs whose route is `argument`, then
     the address of the results where they come back through memory. Its results are the outputs
     whose route is `result`, then `exit`, an index into `exits`, if there are several. A slot has
-    the name of the Supply or Value that it carries.
+    the name of the Supply or CrossingRegister that it carries.
     """
 
     region: Region
     phases: tuple[Phase, ...]  # those with an mma inside the region
-    live_in: tuple[Value, ...]
-    live_out: tuple[Value, ...]
+    live_in: tuple[CrossingRegister, ...]
+    live_out: tuple[CrossingRegister, ...]
     supplies: tuple[Supply, ...]
     crossing: Crossing
     block: tuple[int, ...] | None  # the launch's, where the user gave it
@@ -110,8 +94,6 @@ class Abi:
 
     @cached_property
     def duties(self) -> tuple[Duty, ...]:
-        from ptxsplice.rewrite.duties import duties
-
         return tuple(duties(self.region, self.crossing, self.block))
 
     @property
@@ -121,9 +103,7 @@ class Abi:
 
     def to_json(self) -> dict[str, Any]:
         """The document that `abi --json` prints."""
-        from ptxsplice.rewrite.report import to_json
-
-        return to_json(self)
+        return _to_json(self)
 
     @property
     def first_line(self) -> int:
@@ -132,3 +112,46 @@ class Abi:
     @property
     def last_line(self) -> int:
         return self.region.span.last_line
+
+
+def _to_json(abi: Abi) -> dict[str, Any]:
+    shared = abi.shared and {
+        "array": abi.shared.variable and abi.shared.variable.name,
+        "offset": abi.shared.offset,
+        "stride": abi.shared.stride,
+        "threads": abi.shared.threads,
+    }
+    return {
+        "entry": abi.function.name,
+        "region": abi.region.asked,
+        "first_line": abi.first_line,
+        "last_line": abi.last_line,
+        "widened": list(abi.region.widened),
+        "phases": [phase.name for phase in abi.phases],
+        "live_in": [_value_json(value) for value in abi.live_in],
+        "live_out": [_value_json(value) for value in abi.live_out],
+        "supplies": [{"name": supply.name, "what": supply.meaning} for supply in abi.supplies],
+        "exits": [each.text for each in abi.exits],
+        "duties": [{**duty._asdict(), "lines": list(duty.lines)} for duty in abi.duties],
+        "returns": abi.returns,
+        "shared": shared,
+        "uniform": abi.uniform,
+        "callee": abi.name,
+        "arguments": [{"name": slot.name, "type": slot.type} for slot in abi.prototype.arguments],
+        "results": [slot._asdict() for slot in abi.prototype.results],
+        "notes": list(abi.notes),
+    }
+
+
+def _value_json(value: CrossingRegister) -> dict[str, Any]:
+    return {
+        "register": value.register.name,
+        "route": value.route,
+        "name": value.name,
+        "type": value.register.type,
+        "what": value.meaning,
+        "defined": list(value.defined),
+        "used": list(value.used),
+        "withheld": value.withheld,
+        "formula": value.formula and [show(each) for each in value.formula.instructions],
+    }

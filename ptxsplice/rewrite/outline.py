@@ -14,9 +14,9 @@ from ptxsplice.ir.operands import Label, Register, Variable, leaves
 from ptxsplice.ir.printer import Named as Nameable
 from ptxsplice.ir.printer import declaration, guard_text, show
 from ptxsplice.rewrite.calls import POINTERS, Named
-from ptxsplice.rewrite.cheap import work_out
 from ptxsplice.rewrite.crossing import ends_thread
 from ptxsplice.rewrite.interface import Abi
+from ptxsplice.rewrite.recomputed import work_out
 from ptxsplice.source import Edit
 from ptxsplice.syntax import scan
 

@@ -23,7 +23,7 @@ from ptxsplice.ir.operands import (
     Vector,
 )
 from ptxsplice.ir.printer import show
-from ptxsplice.rewrite import ways
+from ptxsplice.rewrite import returning
 from ptxsplice.rewrite.calls import POINTERS, Named, Prototype, Slot, laid_out
 from ptxsplice.rewrite.interface import Abi
 from ptxsplice.source import Edit, PtxspliceError, Unsupported, suggest
@@ -178,7 +178,7 @@ def _call(glue: Glue, function: Function, at: Instruction, name: str, dialect: s
         for n, item in enumerate(written)
         if isinstance(item, Register)
     }
-    way = ways.choose(None, dialect, len(outputs))
+    way = returning.choose(None, dialect, len(outputs))
     arguments = [Slot(slot, word_type(value.type)) for slot, value in inputs.items()]
     if way == "local":
         arguments.append(Slot(POINTERS["local"], f"b{function.module.address_size}"))

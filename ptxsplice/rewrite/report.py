@@ -1,60 +1,15 @@
-"""An Abi as JSON, and as rows that a person can read."""
+"""An Abi as rows that a person can read."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any
 
 from ptxsplice.ir.model import Function, Module
-from ptxsplice.ir.printer import show
-from ptxsplice.rewrite.interface import Abi, Exit, Value
-from ptxsplice.rewrite.meanings import CONSTANT
+from ptxsplice.rewrite.descriptions import CONSTANT
+from ptxsplice.rewrite.interface import Abi, CrossingRegister
 
 HEADING = ("", "name", "registers", "type", "route", "defined", "used", "what")
-
-
-def to_json(abi: Abi) -> dict[str, Any]:
-    shared = abi.shared and {
-        "array": abi.shared.variable and abi.shared.variable.name,
-        "offset": abi.shared.offset,
-        "stride": abi.shared.stride,
-        "threads": abi.shared.threads,
-    }
-    return {
-        "entry": abi.function.name,
-        "region": abi.region.asked,
-        "first_line": abi.first_line,
-        "last_line": abi.last_line,
-        "widened": list(abi.region.widened),
-        "phases": [phase.name for phase in abi.phases],
-        "live_in": [_value_json(value) for value in abi.live_in],
-        "live_out": [_value_json(value) for value in abi.live_out],
-        "supplies": [{"name": supply.name, "what": supply.meaning} for supply in abi.supplies],
-        "exits": [_exit_text(each) for each in abi.exits],
-        "duties": [{**duty._asdict(), "lines": list(duty.lines)} for duty in abi.duties],
-        "returns": abi.returns,
-        "shared": shared,
-        "uniform": abi.uniform,
-        "callee": abi.name,
-        "arguments": [{"name": slot.name, "type": slot.type} for slot in abi.prototype.arguments],
-        "results": [slot._asdict() for slot in abi.prototype.results],
-        "notes": list(abi.notes),
-    }
-
-
-def _value_json(value: Value) -> dict[str, Any]:
-    return {
-        "register": value.register.name,
-        "route": value.route,
-        "name": value.name,
-        "type": value.register.type,
-        "what": value.meaning,
-        "defined": list(value.defined),
-        "used": list(value.used),
-        "withheld": value.withheld,
-        "formula": value.formula and [show(each) for each in value.formula.instructions],
-    }
 
 
 def title(abi: Abi) -> str:
@@ -78,13 +33,13 @@ def rows(abi: Abi, every: bool = False) -> Iterator[Sequence[str]]:
             yield direction, *_row(list(run))
 
 
-def _likeness(value: Value) -> object:
+def _likeness(value: CrossingRegister) -> object:
     plain = CONSTANT in value.meaning or value.meaning.endswith("'s accumulator")
     alike = value.meaning if plain and value.index is None else value.group
     return alike, value.route, value.withheld
 
 
-def _row(values: Sequence[Value]) -> Sequence[str]:
+def _row(values: Sequence[CrossingRegister]) -> Sequence[str]:
     first, names = values[0], [value.register.name for value in values]
     meanings = list(dict.fromkeys(value.meaning for value in values))
     several = f"{first.name}.." if first.index is None else first.group
@@ -111,15 +66,9 @@ def obligations(abi: Abi) -> list[str]:
         for duty in abi.duties
     ]
     if len(abi.exits) > 1:
-        codes = (f"{code} to {_exit_text(each)}" for code, each in enumerate(abi.exits))
+        codes = (f"{code} to {each.text}" for code, each in enumerate(abi.exits))
         found.append(f"set `exit`: {'; '.join(codes)}")
     return found
-
-
-def _exit_text(exit_: Exit) -> str:
-    if exit_.label:
-        return f"go to {exit_.label.name} (line {exit_.label.span.line})"
-    return "return" if exit_.kind == "return" else "go on"
 
 
 def usage(original: Function, spliced: Module) -> dict[str, dict[str, int]]:

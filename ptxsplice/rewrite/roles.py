@@ -14,20 +14,20 @@ from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.phases import Phase, op_of
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Register, Variable, Vector, leaves
-from ptxsplice.rewrite.cheap import Formula
 from ptxsplice.rewrite.context import Context
-from ptxsplice.rewrite.crossing import Crossing, entering
-from ptxsplice.rewrite.interface import Exit, Place, Route, Supply, Value
-from ptxsplice.rewrite.meanings import Meanings
+from ptxsplice.rewrite.crossing import Crossing, Exit, entering
+from ptxsplice.rewrite.descriptions import Descriptions
+from ptxsplice.rewrite.interface import CrossingRegister, Place, Route, Supply
+from ptxsplice.rewrite.recomputed import Formula
 from ptxsplice.rewrite.region import Region
 
 _MOST_LINES = 64  # of definitions or uses kept for one value
-_SUFFIXES = {"load": "", "address": "_address", "generic": "_generic", "window": "_window"}
+_SUFFIXES = {"load": "", "address": "_address", "generic": "_generic", "to_generic": "_window"}
 _MEANINGS = {
     "load": "the value of {}",
     "address": "the address of {}",
     "generic": "the generic address of {}",
-    "window": "added to an address in the parameter space, gives its generic address",
+    "to_generic": "added to an address in the parameter space, gives its generic address",
 }
 
 
@@ -35,12 +35,12 @@ class Roles:
     def __init__(self, region: Region, phases: Sequence[Phase]) -> None:
         self._region, self._flow = region, flow(region.function)
         self._phase_of = {mma: phase for phase in phases for mma in phase.mma}
-        self._meanings = Meanings(self._flow, self._phase_of)
+        self._descriptions = Descriptions(self._flow, self._phase_of)
         self._rank = {phase: rank for rank, phase in enumerate(phases)}
         self._live = cache(self._flow.liveness.before)
         self._accumulators: dict[Phase, dict[Register, int]] = {}
 
-    def inputs(self, crossing: Crossing) -> list[Value]:
+    def inputs(self, crossing: Crossing) -> list[CrossingRegister]:
         region = self._region
         found = []
         for register, formula in crossing.inputs.items():
@@ -55,7 +55,7 @@ class Roles:
             )
         return self._named(found)
 
-    def outputs(self, crossing: Crossing) -> list[Value]:
+    def outputs(self, crossing: Crossing) -> list[CrossingRegister]:
         found = []
         for register, formula in crossing.outputs.items():
             exits = self._exits_with(register, crossing.exits)
@@ -111,7 +111,7 @@ class Roles:
         places: Sequence[Place],
         readers: Sequence[Instruction],
     ) -> str:
-        origin = self._meanings.of(held, writers)
+        origin = self._descriptions.of(held, writers)
         if places and any(w.index >= self._region.first and w in self._phase_of for w in writers):
             origin += " of the previous pass"
         places = places or list(self._places(held[0].register, readers, "abc"))
@@ -122,10 +122,10 @@ class Roles:
         role = f"{phase.name}'s {operand.upper()} {'fragment' if is_fragment else 'descriptor'}"
         return f"{role}: {origin}"
 
-    def _named(self, values: list[Value]) -> list[Value]:
+    def _named(self, values: list[CrossingRegister]) -> list[CrossingRegister]:
         """Fragments by phase and operand, the rest, then the cheap; numbered within each group."""
 
-        def order(value: Value) -> tuple[int, str, int]:
+        def order(value: CrossingRegister) -> tuple[int, str, int]:
             if value.formula or not value.places:
                 return len(self._rank), "known" if value.formula else "", 0
             phase, operand, _, _ = value.places[-1 if value.group.endswith("_d") else 0]
@@ -159,9 +159,9 @@ def _value(
     writers: Iterable[Instruction],
     readers: Iterable[Instruction],
     places: tuple[Place, ...],
-) -> Value:
+) -> CrossingRegister:
     route = "recomputed" if formula else route
-    return Value(
+    return CrossingRegister(
         register, route, group, None, meaning, lines(writers), lines(readers), places, formula
     )
 

@@ -11,7 +11,7 @@ from ptxsplice import ir
 from ptxsplice.analysis.phases import find_phases
 from ptxsplice.plan import load_plan
 from ptxsplice.recipe.direct import cut
-from ptxsplice.rewrite.ways import WAYS
+from ptxsplice.rewrite.returning import WAYS
 from ptxsplice.session import run
 from tests.rewrite.kernels import TANGLE, between, kernel, outline_or_nearest, programs, words
 from tests.support import ROOT, shared, shared_names

@@ -17,7 +17,7 @@ CONSTANT = "the constant "
 _STEPS_BACK = 48  # values looked at for what some arithmetic started from
 
 
-class Meanings:
+class Descriptions:
     def __init__(self, flow: Flow, phase_of: Mapping[Instruction, Phase]) -> None:
         self._flow, self._phase_of = flow, phase_of
         self._addresses = flow.addresses()

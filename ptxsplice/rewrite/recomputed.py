@@ -29,12 +29,14 @@ _STEADY = re.compile(r"%(?:n?tid|n?ctaid)\.[xyz]|%laneid|%lanemask_\w+|%dynamic_
 
 
 @dataclass(eq=False)
-class Step:
+class Computation:
     """One instruction, and the steps that give it its sources."""
 
     instruction: Instruction
-    sources: dict[Register, Step]
-    steps: list[Step] = field(default_factory=list)  # all that it takes, in order, itself last
+    sources: dict[Register, Computation]
+    steps: list[Computation] = field(
+        default_factory=list
+    )  # all that it takes, in order, itself last
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Formula:
     """How to work one register out."""
 
     register: Register
-    last: Step
+    last: Computation
     contexts: Contexts
 
     @property
@@ -53,10 +55,10 @@ class Formula:
         return [need for each in self.instructions for need in self.contexts.needs(each)]
 
 
-class Cheap:
+class Formulas:
     def __init__(self, flow: Flow, contexts: Contexts) -> None:
         self._flow, self._contexts = flow, contexts
-        self._steps: dict[Instruction, Step | None] = {}
+        self._steps: dict[Instruction, Computation | None] = {}
         self._declared: dict[str, int] = {}
         for variable in flow.body.variables:
             self._declared[variable.name] = self._declared.get(variable.name, 0) + 1
@@ -67,13 +69,13 @@ class Cheap:
         step = not others and value.instruction and self.step(value.instruction)
         return Formula(value.register, step, self._contexts) if step else None
 
-    def step(self, instruction: Instruction, depth: int = 0) -> Step | None:
+    def step(self, instruction: Instruction, depth: int = 0) -> Computation | None:
         if instruction in self._steps or depth > MOST_STEPS:
             return self._steps.get(instruction)
         if not self._is_plain(instruction):
             self._steps[instruction] = None
             return None
-        step = Step(instruction, {})
+        step = Computation(instruction, {})
         for register in self._contexts.reads(instruction):
             origin = self._flow.reaching.before(instruction.index, register).instruction
             source = origin and self.step(origin, depth + 1)
@@ -117,7 +119,7 @@ def work_out(
     glue: Glue, formulas: Iterable[tuple[Formula, str]], word: Callable[[Context], str]
 ) -> None:
     """Compute each formula into the register named beside it. Shared steps are done once."""
-    held: dict[Step, dict[Named, str]] = {}
+    held: dict[Computation, dict[Named, str]] = {}
     for formula, name in formulas:
         for step in formula.last.steps:
             if step not in held:
@@ -131,8 +133,8 @@ def work_out(
 def _emit(
     glue: Glue,
     contexts: Contexts,
-    step: Step,
-    held: dict[Step, dict[Named, str]],
+    step: Computation,
+    held: dict[Computation, dict[Named, str]],
     word: Callable[[Context], str],
 ) -> dict[Named, str]:
     results = (x for x in leaves(step.instruction.operands[:1]) if isinstance(x, Register))
