@@ -8,7 +8,6 @@ from functools import cached_property
 
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.reaching import Value
-from ptxsplice.ir.effects import result_count
 from ptxsplice.ir.operands import Address, Operand, Register, Vector
 
 _DEPTH = 10
@@ -85,7 +84,7 @@ class Numbering:
             epoch = 0
         else:
             return value
-        sources = instruction.operands[result_count(instruction) :]
+        sources = instruction.operands[instruction.results :]
         numbers = [self.number(index, source, depth - 1) for source in sources]
         return (instruction.opcode.text, writes.index(value.register), epoch, *numbers)
 

@@ -45,5 +45,5 @@ def _check_file(path: Path) -> FileCheck:
             opcodes |= modules.check(module)
     except PtxspliceError as error:
         return FileCheck(str(path), False, entries, str(error), [])
-    unknown = sorted(opcode for opcode in opcodes if isa.info(opcode) is None)
+    unknown = sorted(opcode for opcode in opcodes if isa.known(opcode) is None)
     return FileCheck(str(path), True, entries, None, unknown)

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from ptxsplice import isa
 from ptxsplice.ir.model import Body, Instruction
-from ptxsplice.ir.operands import Address, Group, Immediate, Operand, Register, Vector, leaves
-from ptxsplice.source import Unsupported, suggest
+from ptxsplice.ir.operands import Address, Immediate, Operand, Register, Vector, leaves
 
 
 class Effects(NamedTuple):
@@ -19,25 +18,26 @@ class Effects(NamedTuple):
 
     reads: tuple[Register, ...]
     writes: tuple[Register, ...]
-    info: isa.OpInfo
+    info: isa.Operation
 
 
-# By opcode text: the row, its count of results, and whether operands alone tell all.
-_decoded: dict[str, tuple[isa.OpInfo, int, bool]] = {}
+# By opcode and count of operands: the operation, its count of results (None where the operands'
+# forms decide), and whether the operands are all that it reads and writes.
+_decoded: dict[tuple[str, int], tuple[isa.Operation, int | None, bool]] = {}
 _new = tuple.__new__  # twice as quick as the constructor of a NamedTuple
 
 
-def info(instruction: Instruction) -> isa.OpInfo:
-    """The instruction's row of the opcode table."""
-    return (_decoded.get(instruction.opcode.text) or _decode(instruction))[0]
+def info(instruction: Instruction) -> isa.Operation:
+    return instruction.operation
 
 
 def effects(instruction: Instruction, body: Body) -> Effects:
-    """What an instruction of `body` does. An unknown opcode is Unsupported."""
-    row, results, plain = _decoded.get(instruction.opcode.text) or _decode(instruction)
+    """What an instruction of `body` does. One that cannot be decoded is Unsupported."""
     operands = instruction.operands
-    if not plain and row.flow == "call":
-        results = _call_results(operands)
+    key = instruction.opcode.text, len(operands)
+    row, results, plain = _decoded.get(key) or _decoded.setdefault(key, _decode(instruction))
+    if results is None:
+        results = instruction.results
     reads: list[Register] = []
     writes: list[Register] = []
     for operand in operands:
@@ -73,30 +73,12 @@ def effects(instruction: Instruction, body: Body) -> Effects:
     return _new(Effects, (tuple(reads), tuple(writes), row))
 
 
-def result_count(instruction: Instruction) -> int:
-    """How many leading operands are destinations."""
-    row = info(instruction)
-    return _call_results(instruction.operands) if row.flow == "call" else row.results
-
-
-def _call_results(operands: tuple[Operand, ...]) -> int:
-    return int(len(operands) > 1 and isinstance(operands[0], Group))
-
-
 def _registers(operands: tuple[Operand, ...]) -> list[Register]:
     return [leaf for leaf in leaves(operands) if type(leaf) is Register]
 
 
-def _decode(instruction: Instruction) -> tuple[isa.OpInfo, int, bool]:
-    opcode = instruction.opcode
-    row = isa.info(opcode.text)
-    if row is None:
-        raise Unsupported(
-            f"{opcode.text} is no instruction of PTX ISA 9.0, so what it reads and writes "
-            "is unknown",
-            instruction.span,
-            hint=suggest(opcode.name, isa.names()),
-        )
-    special = row.accumulates or row.reads_carry or row.writes_carry or row.flow == "call"
-    _decoded[opcode.text] = decoded = row, row.results, not special
-    return decoded
+def _decode(instruction: Instruction) -> tuple[isa.Operation, int | None, bool]:
+    row = instruction.operation
+    settled = len(row.signatures[len(instruction.operands)]) == 1
+    special = row.accumulates or row.reads_carry or row.writes_carry
+    return row, instruction.results if settled else None, not special

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from ptxsplice.ir.operands import Label, Operand, Register, Variable
-from ptxsplice.source import Source, Span
+from ptxsplice import isa
+from ptxsplice.ir.operands import Address, Group, Label, Operand, Register, Variable
+from ptxsplice.source import Source, Span, Unsupported
 
 
 class Opcode(NamedTuple):
@@ -53,6 +54,40 @@ class Instruction:
     @property
     def last_line(self) -> int:
         return self.source.line_of(self.end - 1)
+
+    @property
+    def operation(self) -> isa.Operation:
+        """What it means. An unknown opcode, modifier or count of operands is Unsupported."""
+        try:
+            operation = isa.decode(self.opcode.text)
+            if len(self.operands) not in operation.signatures:
+                isa.signature(operation, [False] * len(self.operands))
+        except Unsupported as error:
+            raise Unsupported(error.message, self.span, hint=error.hint) from None
+        return operation
+
+    @property
+    def roles(self) -> tuple[isa.Role, ...]:
+        """What each operand is for."""
+        operation, operands = self.operation, self.operands
+        candidates = operation.signatures[len(operands)]
+        if len(candidates) == 1:
+            return candidates[0]
+        if operation.flow == "call":
+            returns = len(operands) > 1 and isinstance(operands[0], Group)
+            fitting = (roles for roles in candidates if roles[0].written == returns)
+            return next(fitting, candidates[0])
+        return isa.signature(operation, [type(operand) is Address for operand in operands])
+
+    @property
+    def named(self) -> dict[str, Operand]:
+        """The operands by their names in the instruction table."""
+        return {role.name: each for role, each in zip(self.roles, self.operands, strict=True)}
+
+    @property
+    def results(self) -> int:
+        """How many leading operands are written."""
+        return sum(role.written for role in self.roles)
 
     def __repr__(self) -> str:
         return f"<line {self.line}: {self.opcode.text}>"

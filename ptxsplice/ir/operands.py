@@ -9,17 +9,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
+from ptxsplice.isa.types import TYPES
 from ptxsplice.source import Span
 
 if TYPE_CHECKING:
     from ptxsplice.ir.model import Function, Scope
 
-TYPE_BITS: dict[str, int] = {
-    "pred": 1,
-    **{f"{kind}{bits}": bits for kind in "bus" for bits in (8, 16, 32, 64)},
-    **{"b128": 128, "f16": 16, "bf16": 16, "f16x2": 32, "bf16x2": 32, "tf32": 32},
-    **{"f32": 32, "f64": 64, "f32x2": 64, "texref": 64, "samplerref": 64, "surfref": 64},
-}
+TYPE_BITS = {name: type.bits for name, type in TYPES.items()}
 
 
 class Relocation(NamedTuple):

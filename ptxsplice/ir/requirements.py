@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ptxsplice import isa
-from ptxsplice.ir.effects import info
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Address, Immediate, Pair, Register, Sink, Special, leaves
 
@@ -13,12 +12,9 @@ _BY_OPERANDS = _IMAGES | {"min", "max", "cp", "mbarrier", "tcgen05"}
 
 def requirement(instruction: Instruction) -> isa.Requirement:
     """What the opcode, the form of the operands and any special registers need together."""
-    info(instruction)  # refuses an unknown opcode, with its place
-    opcode = instruction.opcode
-    found = isa.requirement(
-        opcode.text, _traits(instruction) if opcode.name in _BY_OPERANDS else ()
-    )
-    if opcode.name in ("mov", "cvt"):  # only these read special registers
+    operation, name = instruction.operation, instruction.opcode.name
+    found = isa.requirement(operation.text, _traits(instruction) if name in _BY_OPERANDS else ())
+    if name in ("mov", "cvt"):  # only these read special registers
         for leaf in leaves(instruction.operands):
             if isinstance(leaf, Special):
                 found = isa.Requirement(found.needs + isa.requirement(leaf.name).needs)
@@ -26,18 +22,17 @@ def requirement(instruction: Instruction) -> isa.Requirement:
 
 
 def _traits(instruction: Instruction) -> tuple[str, ...]:
-    operands, opcode = instruction.operands, instruction.opcode
+    operands = instruction.operands
     if not operands:
         return ()
     first, last = operands[0], operands[-1]
-    levels = ("level" in opcode.modifiers) + 2 * ("grad" in opcode.modifiers)
     traits = {
         f"#{len(operands)}": True,
         "#pair": isinstance(first, Pair),
         "#sink": isinstance(first, Sink),
         "#pred": isinstance(last, Register) and last.type == "pred",
         "#constant": isinstance(last, Immediate) and _follows_predicate(instruction),
-        "#offset": len(operands) > 2 + levels,
+        "#offset": "offset" in instruction.named,
         "#handle": any(
             isinstance(operand, Address) and isinstance(operand.base, Register)
             for operand in operands

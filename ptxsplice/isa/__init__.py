@@ -1,6 +1,21 @@
-"""Facts of PTX ISA 9.0: what each opcode does and needs, and where matrix elements lie."""
+"""Facts of the PTX ISA: what each opcode means and needs, and where matrix elements lie."""
 
-from ptxsplice.isa.opcodes import OpInfo, info, names
+from ptxsplice.isa.decoding import decode, known, signature
+from ptxsplice.isa.operation import Operation, Role
 from ptxsplice.isa.requirements import Requirement, requirement, unmet
+from ptxsplice.isa.table import names
+from ptxsplice.isa.types import TYPES, Type
 
-__all__ = ["OpInfo", "Requirement", "info", "names", "requirement", "unmet"]
+__all__ = [
+    "TYPES",
+    "Operation",
+    "Requirement",
+    "Role",
+    "Type",
+    "decode",
+    "known",
+    "names",
+    "requirement",
+    "signature",
+    "unmet",
+]

@@ -125,7 +125,7 @@ def _register_count(shape: str, element: str, count: int, bits: int, lanes: int)
     registers, rest = divmod(count * bits, lanes * max(bits, 32))
     if rest or not registers or bits == 6:
         raise Unsupported(
-            f"PTX ISA 9.0 has no {shape} matrix instruction on {element}",
+            f"PTX has no {shape} matrix instruction on {element}",
             hint="check the shape and the types of the opcode",
         )
     return registers

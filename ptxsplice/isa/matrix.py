@@ -7,14 +7,19 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from ptxsplice.isa.decoding import known
+from ptxsplice.isa.operation import Operation
+from ptxsplice.isa.types import TYPES
+
 Family = Literal["mma", "mma.sp", "wmma", "wgmma", "tcgen05"]
 
-ELEMENT_BITS: dict[str, int] = {
-    **{"f64": 64, "f32": 32, "tf32": 32, "s32": 32, "f16": 16, "bf16": 16},
-    **{"e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8, "e3m2": 6, "e2m3": 6},
-    **{"e2m1": 4, "s4": 4, "u4": 4, "b1": 1},
+ELEMENT_BITS = {name: type.bits for name, type in TYPES.items()}
+_FAMILIES: dict[str, Family] = {
+    "mma": "mma",
+    "wmma.mma": "wmma",
+    "wgmma.mma_async": "wgmma",
+    "tcgen05.mma": "tcgen05",
 }
-_SHAPE = re.compile(r"m([1-9]\d{0,2})n([1-9]\d{0,2})k([1-9]\d{0,2})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,13 +79,15 @@ class Transfer:
 @functools.lru_cache(maxsize=1 << 14)
 def matrix_op(opcode: str) -> MatrixOp | None:
     """The product that an opcode computes; None if it computes none or is malformed."""
-    head, *words = opcode.split(".")
-    sparse = "sp" in words or "sp::ordered_metadata" in words
-    kind = next((word[6:] for word in words if word.startswith("kind::")), None)
-    scaled = "block_scale" in words
-    if head == "tcgen05" and "mma" in words:
+    operation = known(opcode)
+    if operation is None or (family := _FAMILIES.get(operation.name)) is None:
+        return None
+    sparse = not operation.flags.isdisjoint(("sp", "sp::ordered_metadata"))
+    kind = operation.kind and operation.kind.removeprefix("kind::")
+    scaled = "block_scale" in operation.flags
+    if family == "tcgen05":
         return MatrixOp(
-            "tcgen05",
+            family,
             *(0, 0, 0),
             *("", "", "", ""),
             sparse=sparse,
@@ -89,65 +96,44 @@ def matrix_op(opcode: str) -> MatrixOp | None:
             c=0,
             metadata=3 if sparse else None,
         )
-    family = _family(head, words, sparse)
-    if family is None or (shape := _shape(words)) is None:
-        return None
-    types = [word for word in words if word in ELEMENT_BITS]
-    if family == "wgmma":
-        types += types[:1]
-    elif family == "wmma" and len(types) == 2:
-        types[1:1] = "f16", "f16"
-    if len(types) != 4:
-        return None
-    layouts = [word for word in words if word in ("row", "col")]
-    a_layout, b_layout = layouts if len(layouts) == 2 else ("row", "col")
-    extra = 3 if family == "wgmma" else 4  # the first operand after the matrices
+    roles = next(iter(operation.signatures.values()))[0]
+    types = {role.name: str(role.type) for role in roles}
+    if family == "wgmma":  # its A and B may be descriptors, and its C is its D
+        types |= {"a": str(operation.types[1]), "b": str(operation.types[2]), "c": types["d"]}
+    places = {role.name: place for place, role in enumerate(roles)}
+    a_layout, b_layout = operation.layouts if len(operation.layouts) == 2 else ("row", "col")
     return MatrixOp(
-        family,
-        *shape,
-        a_type=types[1],
-        b_type=types[2],
-        c_type=types[3],
-        d_type=types[0],
+        "mma.sp" if sparse and family == "mma" else family,
+        *_shape(operation),
+        a_type=types["a"],
+        b_type=types["b"],
+        c_type=types["c"],
+        d_type=types["d"],
         a_layout=a_layout,
         b_layout=b_layout,
         sparse=sparse,
         kind=kind,
         block_scale=scaled,
-        satfinite="satfinite" in words,
-        bit_op=next((word for word in words if word in ("xor", "and")), None),
-        rounding=next((word for word in words if word in ("rn", "rz", "rm", "rp")), None),
-        c=0 if family == "wgmma" else 3,
-        metadata=extra if sparse else None,
-        selector=extra + 1 if sparse else None,
-        scale_d=extra + 2 * sparse if family == "wgmma" else None,
+        satfinite="satfinite" in operation.flags,
+        bit_op=operation.reduction,
+        rounding=operation.rounding,
+        c=places.get("c", 0),
+        metadata=places.get("metadata"),
+        selector=places.get("selector"),
+        scale_d=places.get("scale_d"),
     )
 
 
 @functools.lru_cache(maxsize=1 << 10)
 def wmma_transfer(opcode: str) -> Transfer | None:
     """What a `wmma.load` or `wmma.store` moves; None for any other opcode."""
-    head, *words = opcode.split(".")
-    if head != "wmma" or "mma" in words:
+    operation = known(opcode)
+    if operation is None or operation.name not in ("wmma.load", "wmma.store"):
         return None
-    operand = next((word for word in words if word in ("a", "b", "c", "d")), None)
-    element = next((word for word in words if word in ELEMENT_BITS), None)
-    shape = _shape(words)
-    if operand is None or element is None or shape is None:
-        return None
-    return Transfer(operand, *shape, element, "col" if "col" in words else "row")
+    layout = operation.layouts[0] if operation.layouts else "row"
+    return Transfer(str(operation.mode), *_shape(operation), str(operation.type), layout)
 
 
-def _family(head: str, words: list[str], sparse: bool) -> Family | None:
-    if head == "mma":
-        return "mma.sp" if sparse else "mma"
-    if head == "wmma" and "mma" in words:
-        return "wmma"
-    return "wgmma" if head == "wgmma" and "mma_async" in words else None
-
-
-def _shape(words: list[str]) -> tuple[int, int, int] | None:
-    for word in words:
-        if match := _SHAPE.fullmatch(word):
-            return int(match[1]), int(match[2]), int(match[3])
-    return None
+def _shape(operation: Operation) -> tuple[int, int, int]:
+    m, n, k = map(int, re.findall(r"\d+", operation.shape or ""))
+    return m, n, k

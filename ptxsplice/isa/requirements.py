@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ptxsplice.isa import targets
-from ptxsplice.isa.opcodes import info
+from ptxsplice.isa.decoding import known
 from ptxsplice.isa.targets import Target, Version
 
 _TYPE = re.compile(r"(?:[busf]|bf)\d+(?:x2)?")
@@ -41,7 +41,7 @@ class Requirement(NamedTuple):
     @property
     def target(self) -> str | None:
         """The least `.target` that has the instruction; None if its modifiers fit none."""
-        return next((str(known) for known in targets.KNOWN if self.allows(str(known))), None)
+        return next((name for name in map(str, targets.KNOWN) if self.allows(name)), None)
 
     def allows(self, target: str) -> bool:
         """Whether a module with this `.target` may hold the instruction."""
@@ -110,8 +110,8 @@ def requirement(opcode: str, traits: tuple[str, ...] = ()) -> Requirement:
     head, *modifiers = opcode.split(".")
     if head.startswith("%"):
         row = "%envreg" if head.startswith("%envreg") else head
-    elif known := info(opcode):
-        row = known.name
+    elif operation := known(opcode):
+        row = operation.name
     else:
         return Requirement(())
     if next(filter(_TYPE.fullmatch, modifiers), "") in ("f16", "bf16", "f16x2", "bf16x2"):

@@ -9,11 +9,14 @@ from ptxsplice.source import PtxspliceError
 
 Version = tuple[int, int]
 
+LATEST: Version = (9, 5)  # the newest PTX ISA that the tables cover
+
 # In order of capability. The versions are the least that ptxas takes with each target.
 _INTRODUCED = """
     10=1.0 11=1.0 12=1.2 13=1.2 20=2.0 21=2.0 30=3.0 32=4.0 35=3.1 37=4.1 50=4.0 52=4.1 53=4.2
     60=5.0 61=5.0 62=5.0 70=5.1 72=6.1 75=6.3 80=7.0 86=7.1 87=7.4 88=7.3 89=7.8 90=7.8 90a=8.0
     100=8.6 100f=8.8 100a=8.6 101=8.6 101f=8.8 101a=8.6 103=8.8 103f=8.8 103a=8.8
+    107=9.4 107f=9.4 107a=9.4
     110=9.0 110f=9.0 110a=9.0 120=8.7 120f=8.8 120a=8.7 121=8.8 121f=8.8 121a=8.8
 """
 _RENAMED = {101: 110}  # PTX ISA 9.0 gave Thor a new number
@@ -63,5 +66,5 @@ def runs_on(module_target: str, card_arch: str) -> bool:
 
 
 def least_version(target: str) -> Version | None:
-    """The least `.version` that may name a target; None for one newer than PTX ISA 9.0."""
+    """The least `.version` that may name a target; None for one newer than the tables."""
     return KNOWN.get(parse(target))

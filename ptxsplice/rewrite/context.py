@@ -160,7 +160,7 @@ class Contexts:
                 raise _cannot_move(instruction, "uses the kernel's parameter space")
             operands.append(_stand_in(word(self._to_generic(instruction))))
             opcode = f"{'sub' if 'to' in instruction.opcode.modifiers else 'add'}.u{self._bits}"
-        results = self._flow.effects[instruction.index].info.results
+        results = instruction.results
         shown = [
             show(operand, _keeping_stand_ins(written if place < results else read))
             for place, operand in enumerate(operands)

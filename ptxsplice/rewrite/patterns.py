@@ -170,8 +170,8 @@ def _call(glue: Glue, function: Function, at: Instruction, name: str, dialect: s
             at.span,
             hint="use a snippet, or cut a region around it",
         )
-    written = [item for operand in at.operands[: row.results] for item in _items(operand)]
-    sources = [item for operand in at.operands[row.results :] for item in _items(operand)]
+    written = [item for operand in at.operands[: at.results] for item in _items(operand)]
+    sources = [item for operand in at.operands[at.results :] for item in _items(operand)]
     inputs = {f"in{n}": _source(glue, function, at, item) for n, item in enumerate(sources)}
     outputs = {
         f"out{n}": Named(item.name, item.type)

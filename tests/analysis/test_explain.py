@@ -181,8 +181,9 @@ def mutated(source, rng):
         odd = rng.choice(
             ["0", "-1", "0f3F800000", "_", "%tid", "{%r1, %r2}", "[%r1]", "!%p1", "%p1"]
         )
-        parts[rng.randrange(len(parts)) :] = rng.choice([[], [odd], [odd, *parts]])
-        opcode = rng.choice([opcode, opcode, opcode.split(".")[0], f"@%p1 {opcode}"])
+        at = rng.randrange(len(parts))
+        parts[at : at + 1] = rng.choices([[odd], [], [odd, odd]], (20, 1, 1))[0]
+        opcode = rng.choices([opcode, opcode.split(".")[0], f"@%p1 {opcode}"], (12, 1, 4))[0]
         lines[place] = f"{opcode} {', '.join(parts)};"
     return "\n".join(lines)
 

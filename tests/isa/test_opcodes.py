@@ -51,7 +51,11 @@ proto: .callprototype _ (.reg .b32 _);
         ("mbarrier.arrive.expect_tx.shared.b64 u, [a], b", "u", "a b"),
         ("mbarrier.expect_tx.shared.b64 [a], b", "", "a b"),
         ("mbarrier.try_wait.shared.b64 p, [a], u", "p", "a u"),
-        ("wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {a, b}, u, v, p", "a b", "a b u v p"),
+        (
+            "wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {a, b}, u, v, p, 1, 1, 0, 0",
+            "a b",
+            "a b u v p",
+        ),
         ("tcgen05.mma.cta_group::1.kind::f16 [a], u, v, b, p", "", "a u v b p"),
         ("tcgen05.dealloc.cta_group::1.sync.aligned.b32 a, b", "", "a b"),
         ("tcgen05.ld.red.sync.aligned.32x32b.x2.min.f32 {a, b}, c, [d]", "a b c", "d"),
@@ -79,17 +83,17 @@ def test_registers_written_and_read(statement, writes, reads):
     ],
 )
 def test_spaces_read_and_written(opcode, loads, stores):
-    row = isa.info(opcode)
+    row = isa.decode(opcode)
     assert (row.loads, row.stores) == (tuple(loads.split()), tuple(stores.split()))
 
 
 def test_purity_convergence_and_order():
-    assert isa.info("cvt.rn.f16.f32").pure
-    for opcode in ("shfl.sync.up.b32", "bar.sync", "activemask.b32", "mma.sync"):
-        assert isa.info(opcode).convergent and not isa.info(opcode).pure
-    assert isa.info("ld.volatile.u32").ordered and not isa.info("ld.u32").ordered
-    assert isa.info("barrier.cluster.arrive").sync == "cluster"
-    assert isa.info("cp.async.bulk.wait_group.read").sync == "wait"
+    assert isa.decode("cvt.rn.f16.f32").pure
+    for opcode in ("shfl.sync.up.b32", "bar.sync", "activemask.b32", "wgmma.fence"):
+        assert isa.decode(opcode).convergent and not isa.decode(opcode).pure
+    assert isa.decode("ld.volatile.u32").ordered and not isa.decode("ld.u32").ordered
+    assert isa.decode("barrier.cluster.arrive").sync == "cluster"
+    assert isa.decode("cp.async.bulk.wait_group.read").sync == "wait"
 
 
 @pytest.mark.parametrize("opcode", ["fmma.f32", "wgmma.frob", "cp.sync"])
@@ -104,5 +108,5 @@ def test_every_opcode_of_the_shared_modules_is_known_and_allowed():
         functions = [function for function in module.functions.values() if function.defined]
         for opcode in {i.opcode.text for f in functions for i in f.body.instructions}:
             needs = isa.requirement(opcode)
-            assert isa.info(opcode) and needs.allows(module.target), (path, opcode)
+            assert isa.decode(opcode) and needs.allows(module.target), (path, opcode)
             assert needs.version <= module.version, (path, opcode)

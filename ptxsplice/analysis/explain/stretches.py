@@ -29,7 +29,7 @@ _PLACES = 4  # how many of the places that a stretch stores to are named
 
 @functools.lru_cache(maxsize=1 << 12)
 def _kind(opcode: str) -> str:
-    row, words = isa.info(opcode), opcode.split(".")
+    row, words = isa.known(opcode), opcode.split(".")
     assert row is not None
     if row.flow:
         return "calls" if row.flow == "call" else "branches"

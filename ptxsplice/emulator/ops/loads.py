@@ -76,7 +76,7 @@ def synchronising(run: Run, instruction: Instruction) -> Callable[[Group], None]
         ordering, warps = group.batch.ordering, group.warps[..., 0]
         changes = group.batch.changes
         run(group)
-        if row.results:
+        if instruction.results:
             group.batch.polled |= changes == group.batch.changes
             ordering.observe(warps)
         if releases:
