@@ -98,10 +98,14 @@ def assemble(
     name: str = "<ptx>",
     options: Sequence[str] = (),
     use_cache: bool = True,
+    fuse: bool = False,
 ) -> Assembly:
-    """Assemble with fusion off, so that storing a product cannot change any result."""
+    """Assemble with fusion off, so that storing a product cannot change any result.
+
+    With `fuse`, ptxas may make one `fma` of a `mul` and an `add`, as it does for programs.
+    """
     arch = arch or arch_for(text)
-    flags = [f"-arch={arch}", "--fmad=false", "-v", *options]
+    flags = [f"-arch={arch}", f"--fmad={str(fuse).lower()}", "-v", *options]
     key = cache.key_of("ptxas", version(), text, *flags)
     if use_cache and (stored := cache.fetch(key)):
         head, _, cubin = stored.partition(b"\n")
