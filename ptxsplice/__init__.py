@@ -25,6 +25,7 @@ _EXPORTS = {
     "ir.checking": "check fmt",
     "oracle": "record",
     "plan": "Buffer Image ImageFormat Launch Plan Resident Scalar Struct load_plan save_plan",
+    "plan.tensor_maps": "TensorMap",
     "plan.admission": "Admission",
     "recipe.demo": "demo",
     "recipe.direct": "cut",
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
         save_plan,
     )
     from ptxsplice.plan.admission import Admission
+    from ptxsplice.plan.tensor_maps import TensorMap
     from ptxsplice.probes.window import Window
     from ptxsplice.recipe.demo import demo
     from ptxsplice.recipe.direct import cut
@@ -117,6 +119,7 @@ __all__ = [
     "Session",
     "Spliced",
     "Struct",
+    "TensorMap",
     "Tolerance",
     "Unsupported",
     "Verification",

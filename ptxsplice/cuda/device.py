@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from ptxsplice.binary.demangle import short
-from ptxsplice.cuda import link, wire
+from ptxsplice.cuda import wire
+from ptxsplice.cuda.link import DriverError, Link, acquire
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.plan.accounting import host_memory
-from ptxsplice.plan.device import Bytes, Dim3, ImageFormat
+from ptxsplice.plan.device import Bytes, Dim3, ImageFormat, TensorLayout
+from ptxsplice.plan.footprint import footprint
+from ptxsplice.plan.linking import Linked, require_supplied
 from ptxsplice.plan.targets import Target
 from ptxsplice.source import Fault, PtxspliceError, limits
 from ptxsplice.toolchain import ptxas
@@ -21,24 +24,31 @@ from ptxsplice.toolchain import ptxas
 _CHUNK_BYTES = 16 << 20  # so that the worker never holds a second copy of a large buffer
 _PTX_BEHIND_CUDA = 4  # CUDA 13.0 has PTX 9.0
 _SURE_ALIGNMENT = 16
-_DRIVER_CALLS = {"vprintf", "malloc", "free", "__assertfail"}
+_FIRST_WITH_CLUSTERS = 90
 _FIND_IT = "--backend cpu names the line and the thread"
 _ADVICE = {
     "allocate": "free some of the card's memory, or choose smaller buffers",
     "create_image": "images need cuda-bindings (in ptxsplice[cuda]) and a size that the card has",
+    "encode_tensor_map": "tensor maps need cuda-bindings (in ptxsplice[cuda]) and sm_90",
+    "link": "linking needs cuda-bindings (in ptxsplice[cuda]), and every name defined once",
     "load": "the driver may be older than ptxas: update it, or set PTXSPLICE_PTXAS to an older one",
 }
 
 
 class CudaDevice:
-    """One card. After a fault or a hang its memory is gone, and a new CudaDevice starts afresh."""
+    """One card. After a fault or a hang its memory is gone, and a new CudaDevice starts afresh.
 
-    def __init__(self, ordinal: int = 0) -> None:
-        self._link: link.Link | None
-        self._link, card = link.acquire(ordinal)
+    Clusters and cooperative launches need `launch_attributes`, which needs cuda-bindings.
+    """
+
+    def __init__(self, ordinal: int = 0, *, launch_attributes: bool = False) -> None:
+        self._attributes = launch_attributes
+        self._link: Link | None
+        self._link, card = acquire(ordinal)
         self._driver: int = card.pop("driver")
         self._card = card
         self._modules: dict[Module, int] = {}
+        self._linked: dict[Module, Linked] = {}
         self._images: dict[int, int] = {}
         self._asked: dict[Function, list[int]] = {}
 
@@ -77,6 +87,14 @@ class CudaDevice:
         _, data = self._call("read an image", "read_image", image=self._images[handle])
         return np.frombuffer(data, np.uint8)
 
+    def encode_tensor_map(self, layout: TensorLayout, address: int) -> bytes:
+        fields = {"address": address, **asdict(layout)}
+        return bytes(self._call("encode it", "encode_tensor_map", **fields)[1])
+
+    def link(self, linked: Linked) -> None:
+        if len(linked.modules) > 1:
+            self._linked |= dict.fromkeys(linked.modules, linked)
+
     def prepare(self, entry: Function) -> None:
         self._loaded(entry.module)
 
@@ -85,19 +103,32 @@ class CudaDevice:
         return int(found["address"])
 
     def launch(
-        self, entry: Function, grid: Dim3, block: Dim3, shared: int, args: Sequence[bytes]
+        self,
+        entry: Function,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        args: Sequence[bytes],
+        *,
+        cluster: Dim3 | None = None,
+        cooperative: bool = False,
     ) -> float:
         packed = b""
         for offset, argument in zip(self._offsets(entry), args, strict=True):
             packed = packed.ljust(offset, b"\0") + argument
         module, seconds = self._loaded(entry.module), max(limits.GPU_SECONDS.value, 1)
-        shape = {"grid": grid, "block": block, "shared": shared}
+        shape: wire.Message = {"grid": grid, "block": block, "shared": shared}
+        if self._attributes:
+            shape["cluster"] = cluster if self.target.capability >= _FIRST_WITH_CLUSTERS else None
+            shape |= {"cooperative": cooperative, "offsets": self._offsets(entry)}
+        elif cluster or cooperative:
+            raise PtxspliceError("this device was opened for plain launches only")
         start = time.monotonic()
         try:
             done, _ = self._open().call(
                 "launch", packed, module=module, entry=entry.name, seconds=seconds, **shape
             )
-        except link.DriverError as error:
+        except DriverError as error:
             hung = not str(error) and time.monotonic() - start >= seconds
             raise _hang(entry, seconds) if hung else _fault(entry, str(error)) from None
         return float(done["seconds"])
@@ -116,7 +147,7 @@ class CudaDevice:
             self._link.release()
         self._link = None
 
-    def _open(self) -> link.Link:
+    def _open(self) -> Link:
         if self._link is None or not self._link.alive:
             raise PtxspliceError(
                 "the GPU's memory is gone: it was closed, or an earlier call failed",
@@ -129,7 +160,7 @@ class CudaDevice:
     ) -> tuple[wire.Message, bytearray]:
         try:
             return self._open().call(request, payload, **arguments)
-        except link.DriverError as error:
+        except DriverError as error:
             raise PtxspliceError(
                 f"the GPU could not {action}: {str(error) or 'its worker process ended'}",
                 hint=_ADVICE.get(request, "check the card with nvidia-smi"),
@@ -146,23 +177,38 @@ class CudaDevice:
         return self._asked[entry]
 
     def _loaded(self, module: Module) -> int:
+        if module in self._linked and module not in self._modules:
+            linked = self._linked[module]
+            _require_definitions(linked)
+            cubins = [self._assembled(each, "-c").cubin for each in linked.modules]
+            sizes = [len(cubin) for cubin in cubins]
+            _, cubin = self._call("link the modules", "link", b"".join(cubins), sizes=sizes)
+            self._modules |= dict.fromkeys(linked.modules, self._load(module, cubin))
         if module not in self._modules:
-            name, arch = module.source.name, ptxas.arch_for(module.text, self.target.capability)
-            assembly = ptxas.assemble(module.text, arch, name=name)
+            assembly, name = self._assembled(module), module.source.name
             if assembly.relocatable:
-                raise _unresolved(module)
-            self._modules[module] = self._call(f"load {name}", "load", assembly.cubin)[0]["module"]
+                _require_definitions(Linked([module]))
+                raise PtxspliceError(
+                    f"{name} uses a variable that is declared but not defined, so nothing can run",
+                    hint="name its module in the plan's `link`",
+                )
+            self._modules[module] = self._load(module, assembly.cubin)
         return self._modules[module]
 
+    def _load(self, module: Module, cubin: wire.Payload) -> int:
+        action = f"load {module.source.name}"
+        return int(self._call(action, "load", cubin, attributes=self._attributes)[0]["module"])
 
-def _unresolved(module: Module) -> PtxspliceError:
-    absent = [f for f in module.functions.values() if not (f.defined or f.alias_of)]
-    first = next((f for f in absent if f.name not in _DRIVER_CALLS), None)
-    return PtxspliceError(
-        f"{first.name if first else 'a function'} is declared but not defined, so nothing can run",
-        first.span if first else None,
-        hint="link it in with `cut --callee`",
-    )
+    def _assembled(self, module: Module, *options: str) -> ptxas.Assembly:
+        arch = ptxas.arch_for(module.text, self.target.capability)
+        return ptxas.assemble(module.text, arch, name=module.source.name, options=options)
+
+
+def _require_definitions(linked: Linked) -> None:
+    entries = [entry for module in linked.modules for entry in module.entries]
+    for function in (each for entry in entries for each in footprint(entry, linked).functions):
+        if not (function.defined or function.alias_of):
+            require_supplied(function)
 
 
 def _hang(entry: Function, seconds: int) -> Fault:

@@ -10,6 +10,7 @@ import faulthandler
 import os
 import signal
 import sys
+from itertools import accumulate, pairwise
 from typing import Any
 
 from ptxsplice.cuda import wire
@@ -50,6 +51,8 @@ class Card:
             "shared_memory": attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
             "threads": attribute("MAX_THREADS_PER_BLOCK"),
             "registers": attribute("MAX_REGISTERS_PER_BLOCK"),
+            "multiprocessors": attribute("MULTIPROCESSOR_COUNT"),
+            "cluster": 16 if major in (9, 10) else 8,
             "block": [attribute(f"MAX_BLOCK_DIM_{axis}") for axis in "XYZ"],
             "grid": [attribute(f"MAX_GRID_DIM_{axis}") for axis in "XYZ"],
         }, b""
@@ -77,9 +80,26 @@ class Card:
     def read_image(self, _: bytearray, image: int) -> _Answer:
         return {}, self._images[image].read()
 
-    def load(self, cubin: bytearray) -> _Answer:
+    def encode_tensor_map(self, _: bytearray, address: int, **layout: Any) -> _Answer:
+        from ptxsplice.cuda.bindings import tensor_map
+        from ptxsplice.plan.device import TensorLayout
+
+        return {}, tensor_map(TensorLayout(**layout), address)
+
+    def link(self, cubins: bytearray, sizes: list[int]) -> _Answer:
+        from ptxsplice.cuda.bindings import linked
+
+        bounds = pairwise(accumulate(sizes, initial=0))
+        return {}, linked([bytes(cubins[start:end]) for start, end in bounds])
+
+    def load(self, cubin: bytearray, attributes: bool) -> _Answer:
         self._cubins.append(bytes(cubin))
-        self._modules.append(self._driver.module_from_buffer(self._cubins[-1]))
+        if attributes:
+            from ptxsplice.cuda.bindings import AttributeModule
+
+            self._modules.append(AttributeModule(self._cubins[-1]))
+        else:
+            self._modules.append(self._driver.module_from_buffer(self._cubins[-1]))
         return {"module": len(self._modules) - 1}, b""
 
     def offsets(self, _: bytearray, module: int, entry: str, count: int) -> _Answer:
@@ -91,27 +111,27 @@ class Card:
         return {"address": int(self._modules[module].get_global(name)[0])}, b""
 
     def launch(
-        self,
-        parameters: bytearray,
-        module: int,
-        entry: str,
-        grid: list[int],
-        block: list[int],
-        shared: int,
-        seconds: int,
+        self, parameters: bytearray, module: int, entry: str, seconds: int, **shape: Any
     ) -> _Answer:
-        function = self._modules[module].get_function(entry)
-        opt_in = self._driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
-        function.set_attribute(opt_in, shared)
-        function.prepare([f"{len(parameters)}s"])
         # This watchdog needs neither the interpreter's lock nor a parent that is still alive.
         faulthandler.dump_traceback_later(seconds, exit=True, file=self._nowhere)
-        elapsed = function.prepared_timed_call(
-            tuple(grid), tuple(block), bytes(parameters), shared_size=shared
-        )()
+        if "offsets" in shape:
+            elapsed = self._modules[module].launch(entry, bytes(parameters), **shape)
+        else:
+            elapsed = self._launch(self._modules[module].get_function(entry), parameters, **shape)
         self._context.synchronize()
         faulthandler.cancel_dump_traceback_later()
         return {"seconds": elapsed}, b""
+
+    def _launch(
+        self, function: Any, parameters: bytearray, grid: list[int], block: list[int], shared: int
+    ) -> Any:
+        opt_in = self._driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
+        function.set_attribute(opt_in, shared)
+        function.prepare([f"{len(parameters)}s"])
+        return function.prepared_timed_call(
+            tuple(grid), tuple(block), bytes(parameters), shared_size=shared
+        )()
 
     def clear(self, _: bytearray) -> _Answer:
         while self._images:
@@ -119,7 +139,9 @@ class Card:
         while self._allocations:
             self._allocations.pop().free()
         self._cubins.clear()
-        self._modules.clear()
+        while self._modules:
+            if hasattr(module := self._modules.pop(), "unload"):  # pycuda's unload themselves
+                module.unload()
         return {}, b""
 
 

@@ -20,8 +20,9 @@ from ptxsplice.emulator.symbols import Symbols
 from ptxsplice.emulator.translation import Translation, translate
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.numerics import tensor_core
-from ptxsplice.plan.device import Bytes, Dim3, ImageFormat
-from ptxsplice.source import PtxspliceError, folders, suggest
+from ptxsplice.plan.device import Bytes, Dim3, ImageFormat, TensorLayout
+from ptxsplice.plan.linking import Linked
+from ptxsplice.source import PtxspliceError, Unsupported, folders, suggest
 
 Flags = NDArray[np.bool_]
 _FIRST_HANDLE = 0x100
@@ -73,6 +74,13 @@ class CpuDevice:
             raise PtxspliceError(f"{handle:#x} is no image's handle", hint=hint)
         return self._images[handle].data.reshape(-1).copy()
 
+    def encode_tensor_map(self, layout: TensorLayout, address: int) -> bytes:
+        raise Unsupported("tensor maps are unsupported on the CPU", hint="use --backend cuda")
+
+    def link(self, linked: Linked) -> None:
+        if len(linked.modules) > 1:
+            raise Unsupported("`link` is unsupported on the CPU", hint="use --backend cuda")
+
     def prepare(self, entry: Function) -> None:
         if entry not in self._translations:
             model = self._chosen_model or tensor_core.model_for_target(entry.module.target)
@@ -87,8 +95,18 @@ class CpuDevice:
         return self._symbols_of(module).address(module.variables[name], generic=True)
 
     def launch(
-        self, entry: Function, grid: Dim3, block: Dim3, shared: int, args: Sequence[bytes]
+        self,
+        entry: Function,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        args: Sequence[bytes],
+        *,
+        cluster: Dim3 | None = None,
+        cooperative: bool = False,
     ) -> float:
+        if cooperative or cluster not in (None, (1, 1, 1)):
+            raise Unsupported("such a launch is unsupported on the CPU", hint="use --backend cuda")
         self.prepare(entry)
         if min(*grid, *block) < 1 or block[0] * block[1] * block[2] > 1024 or shared < 0:
             raise PtxspliceError(

@@ -2,9 +2,11 @@
 
 from ptxsplice.plan.arguments import Pointer, Scalar, Struct
 from ptxsplice.plan.device import ImageFormat
+from ptxsplice.plan.launches import Launch
 from ptxsplice.plan.memory import Buffer, Image, Resident
-from ptxsplice.plan.model import Launch, Plan
+from ptxsplice.plan.model import Plan
 from ptxsplice.plan.reading import load_plan, open_plan
+from ptxsplice.plan.tensor_maps import TensorMap
 from ptxsplice.plan.writing import save_plan
 
 __all__ = [
@@ -17,6 +19,7 @@ __all__ = [
     "Resident",
     "Scalar",
     "Struct",
+    "TensorMap",
     "load_plan",
     "open_plan",
     "save_plan",

@@ -64,7 +64,7 @@ class Domain:
 def allocations(plan: Plan) -> Iterator[tuple[str, int]]:
     """What a plan takes on its device. Residents and aliases are in their buffer's charge."""
     yield from ((memory.name, memory.size) for memory in (*plan.buffers, *plan.images))
-    variables = plan.open_module().variables.values()
+    variables = [each for module in plan.linked.modules for each in module.variables.values()]
     if size := sum(variable.size for variable in variables if variable.space == "global"):
         yield "(module variables)", size
 
@@ -73,7 +73,9 @@ def host_copies(plan: Plan) -> Iterator[tuple[str, int]]:
     """Inputs pass through the host one at a time; all that is read back is held together."""
     if staging := max((m.size for m in plan.memories if m.initialised), default=0):
         yield "(staging)", staging
-    yield from ((f"{m.name} (read back)", m.size) for m in plan.memories if m.output or m.probe)
+    read_back = [*(m for m in plan.memories if m.output or m.probe)]
+    read_back += map(plan.variable, plan.output_variables)
+    yield from ((f"{memory.name} (read back)", memory.size) for memory in read_back)
 
 
 def account(plans: Sequence[Plan], targets: Sequence[Target]) -> list[Domain]:

@@ -17,14 +17,17 @@ from ptxsplice.plan.accounting import HOST, Domain, account
 from ptxsplice.plan.demands import Demand, Refusal
 from ptxsplice.plan.device import Dim3
 from ptxsplice.plan.footprint import Footprint, footprint
-from ptxsplice.plan.model import Launch, Plan
+from ptxsplice.plan.launches import Launch
+from ptxsplice.plan.linking import require_supplied
+from ptxsplice.plan.model import Plan
 from ptxsplice.plan.targets import Target
 from ptxsplice.source import Unsupported
 
 _STATIC_SHARED = 48 << 10  # more only for an architecture-specific target such as sm_90a
 _OLD_PARAMETERS = 4352  # bytes, before PTX 8.1
 # The bounds of a launch that hold on the CPU too. Shared addresses have 24 bits.
-_ANY_CARD = Target(name="CUDA", arch="sm_80", memory=0, shared_memory=1 << 24)
+_ANY_CARD = Target(name="CUDA", arch="sm_90", memory=0, shared_memory=1 << 24, cluster=16)
+_HOPPER = 90  # the first architecture with clusters and tensor maps
 
 _Needs = dict[Requirement, Instruction]  # each with the first instruction that has it
 RegisterCheck = Callable[[Launch, Footprint, Target], None]
@@ -100,14 +103,13 @@ def admit_on(
 
 def check_launches(plan: Plan) -> None:
     """Raise where a plan contradicts its own module: bad input on any backend."""
-    for name, argument in plan.variables.items():
-        signature.check_variable(plan.open_module(), name, argument)
+    signature.check_variables(plan)
     try:
         for number, launch in enumerate(plan.launches, 1):
             with _among(plan.launches, f"launch {number}"):
                 _shape(launch, plan.entry(launch), _ANY_CARD)
                 _shared(launch, 0, _ANY_CARD)
-                signature.check_arguments(plan.entry(launch), launch)
+                signature.check_arguments(plan, launch)
     except Refusal as refusal:
         raise refusal.as_bad_input() from None
 
@@ -123,22 +125,31 @@ def _among(several: Sequence[object], which: str) -> Iterator[None]:
 
 
 def _admit_plan(plan: Plan, target: Target, registers: RegisterCheck) -> None:
-    module, entries = plan.open_module(), [plan.entry(launch) for launch in plan.launches]
-    for name, argument in plan.variables.items():
-        signature.check_variable(module, name, argument)
-    reached = {entry: footprint(entry) for entry in dict.fromkeys(entries)}
-    needs: _Needs = {}
-    for instruction in (each for part in reached.values() for each in part.instructions):
-        needs.setdefault(requirement(instruction), instruction)
-    _instructions(needs, target)
-    _target(plan, needs, target)
-    _version(module, needs, target)
+    entries = [plan.entry(launch) for launch in plan.launches]
+    signature.check_variables(plan)
+    reached = {entry: footprint(entry, plan.linked) for entry in dict.fromkeys(entries)}
+    needs: dict[Module, _Needs] = {module: {} for module in plan.linked.modules}
+    for function in (each for part in reached.values() for each in part.functions):
+        if plan.link and not (function.defined or function.alias_of):
+            require_supplied(function)
+        for instruction in function.body.instructions if function.defined else ():
+            needs[function.module].setdefault(requirement(instruction), instruction)
+    for module in needs:
+        _instructions(needs[module], target)
+    for module in needs:
+        with _among(plan.linked.modules, module.source.name):
+            _target(module, needs[module], target)
+    _product(plan, target)
+    for module in needs:
+        with _among(plan.linked.modules, module.source.name):
+            _version(module, needs[module], target)
     for number, (launch, entry) in enumerate(zip(plan.launches, entries, strict=True), 1):
         with _among(entries, f"launch {number}"):
             _shape(launch, entry, target)
             _shared(launch, reached[entry].static_shared, target)
-            _static_shared(module, reached[entry].static_shared)
-            _parameters(launch, entry, target)
+            _static_shared(entry.module, reached[entry].static_shared)
+            _parameters(entry, target)
+            signature.check_arguments(plan, launch)
             registers(launch, reached[entry], target)
 
 
@@ -153,8 +164,7 @@ def _instructions(needs: _Needs, target: Target) -> None:
             )
 
 
-def _target(plan: Plan, needs: _Needs, target: Target) -> None:
-    module = plan.open_module()
+def _target(module: Module, needs: _Needs, target: Target) -> None:
     if not runs_on(module.target, target.arch):
         raise Refusal(
             "target",
@@ -170,17 +180,28 @@ def _target(plan: Plan, needs: _Needs, target: Target) -> None:
                 instruction.span,
                 hint=f"the first .target that has it is {required.target}",
             )
+    if module.address_size != 64:
+        raise Refusal(
+            "target",
+            f"the module has 32-bit addresses; {target.name} runs only 64-bit code",
+            hint="add `.address_size 64` after `.target`",
+        )
+
+
+def _product(plan: Plan, target: Target) -> None:
     if plan.product and not target.is_product(plan.product):
         raise Refusal(
             "target",
             f"the plan is pinned to the product {plan.product}, but this is {target.product}",
             hint="use that card, or remove `product` from the plan",
         )
-    if module.address_size != 64:
+    clustered = any(launch.cluster not in (None, (1, 1, 1)) for launch in plan.launches)
+    if (plan.tensor_maps or clustered) and target.capability < _HOPPER:
         raise Refusal(
             "target",
-            f"the module has 32-bit addresses; {target.name} runs only 64-bit code",
-            hint="add `.address_size 64` after `.target`",
+            f"{'tensor maps' if plan.tensor_maps else 'clusters'} need sm_{_HOPPER}; "
+            f"{target.name} is {target.arch}",
+            hint="choose a card that has them, or run on the CPU",
         )
 
 
@@ -224,6 +245,13 @@ def _shape(launch: Launch, entry: Function, target: Target) -> None:
     _extents("threads", "block", launch.block, target.block, target.name)
     signature.check_block(entry, launch)
     _extents("grid", "grid", launch.grid, target.grid, target.name)
+    signature.check_cluster(entry, launch)
+    if (blocks := math.prod(launch.cluster_for(entry) or ())) > target.cluster:
+        raise Refusal(
+            "grid",
+            f"the cluster has {blocks:,} blocks; {target.name} allows {target.cluster}",
+            hint="choose a smaller cluster",
+        )
 
 
 def _extents(demand: Demand, what: str, given: Dim3, most: Dim3, owner: str) -> None:
@@ -256,7 +284,7 @@ def _static_shared(module: Module, static: int) -> None:
         )
 
 
-def _parameters(launch: Launch, entry: Function, target: Target) -> None:
+def _parameters(entry: Function, target: Target) -> None:
     size, most, owner = entry.param_bytes, target.parameters, target.name
     if entry.module.version < (8, 1) and most > _OLD_PARAMETERS:
         most, owner = _OLD_PARAMETERS, "PTX before 8.1"
@@ -266,4 +294,3 @@ def _parameters(launch: Launch, entry: Function, target: Target) -> None:
             f"the entry has {size:,} bytes of parameters; {owner} allows {most:,}",
             hint="pass the largest by address",
         )
-    signature.check_arguments(entry, launch)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,24 @@ from numpy.typing import NDArray
 from ptxsplice.plan import values
 from ptxsplice.source import PtxspliceError, limits, suggest
 
-if TYPE_CHECKING:
-    from ptxsplice.plan.memory import Resident
-
 BUFFER_ALIGNMENT = 256
+
+
+class Resident(Protocol):
+    """What the certificate needs to know of a resident."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def offset(self) -> int: ...
+    @property
+    def end(self) -> int: ...
+    @property
+    def align(self) -> int | None: ...
+    @property
+    def alias(self) -> str | None: ...
+    @property
+    def probe(self) -> bool: ...
 
 
 def require_unique(names: Iterable[str], what: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -10,9 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxsplice.ir.model import Function, Module
+from ptxsplice.plan.linking import Linked
 
 Dim3 = tuple[int, int, int]
 Bytes = NDArray[np.uint8]
+
+TENSOR_MAP_BYTES = 128
+TENSOR_MAP_ALIGNMENT = 64
+# In the order of the driver's CUtensorMapDataType.
+TENSOR_ELEMENT_BYTES = {
+    **{"u8": 1, "u16": 2, "u32": 4, "s32": 4, "u64": 8, "s64": 8, "f16": 2, "f32": 4, "f64": 8},
+    **{"bf16": 2, "f32_ftz": 4, "tf32": 4, "tf32_ftz": 4},
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,49 @@ class ImageFormat:
     filter: Literal["point", "linear"] = "point"
     address: Literal["clamp", "wrap", "mirror", "border"] = "clamp"
     normalized: bool = False  # coordinates run over 0..1
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorLayout:
+    """All that a tensor map says but the tensor's address. The innermost dimension is first."""
+
+    dtype: str  # of TENSOR_ELEMENT_BYTES
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes, from the second dimension on
+    box: tuple[int, ...] = ()  # none for im2col
+    element_strides: tuple[int, ...]
+    swizzle: int = 0  # bytes, as are `interleave` and `l2_promotion`
+    fill: str = "zero"  # or nan
+    interleave: int = 0
+    l2_promotion: int = 0
+    lower_corner: tuple[int, ...] = ()  # this and the rest are for im2col
+    upper_corner: tuple[int, ...] = ()
+    channels: int = 0
+    pixels: int = 0
+
+    @property
+    def is_im2col(self) -> bool:
+        return not self.box
+
+    @property
+    def is_strided(self) -> bool:
+        return max(self.element_strides) > 1
+
+    @property
+    def element_bytes(self) -> int:
+        return TENSOR_ELEMENT_BYTES[self.dtype]
+
+    @property
+    def inner_bytes(self) -> int:
+        """Of one row of the box, or one pixel."""
+        return (self.channels if self.is_im2col else self.box[0]) * self.element_bytes
+
+    @property
+    def box_bytes(self) -> int:
+        """What one copy moves."""
+        steps = zip(self.box[1:], self.element_strides[1:], strict=False)
+        rows = self.pixels if self.is_im2col else math.prod(-(-n // step) for n, step in steps)
+        return rows * self.inner_bytes
 
 
 class Device(Protocol):
@@ -44,6 +97,12 @@ class Device(Protocol):
 
     def read_image(self, handle: int) -> Bytes: ...
 
+    def encode_tensor_map(self, layout: TensorLayout, address: int) -> bytes:
+        """The 128 bytes that describe a tensor at an address."""
+
+    def link(self, linked: Linked) -> None:
+        """Make these modules one program. It comes before any of them is prepared."""
+
     def prepare(self, entry: Function) -> None:
         """Compile or decode an entry, refusing what cannot run. Doing so again costs nothing."""
 
@@ -51,7 +110,15 @@ class Device(Protocol):
         """Where a module's `.global` or `.const` variable lies, for `read` and `write`."""
 
     def launch(
-        self, entry: Function, grid: Dim3, block: Dim3, shared: int, args: Sequence[bytes]
+        self,
+        entry: Function,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        args: Sequence[bytes],
+        *,
+        cluster: Dim3 | None = None,
+        cooperative: bool = False,
     ) -> float:
         """Run to the end, with each parameter's bytes; return the seconds on the device."""
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Label, Register, Relocation, Variable, leaves
 from ptxsplice.plan.arena import round_up
+from ptxsplice.plan.linking import Linked
 
 
 class Footprint(NamedTuple):
@@ -29,11 +30,12 @@ class Footprint(NamedTuple):
         return end
 
 
-def footprint(entry: Function) -> Footprint:
+def footprint(entry: Function, linked: Linked | None = None) -> Footprint:
+    linked = linked or Linked([entry.module])
     reached: dict[Function | Variable, None] = {entry: None}
     queue: list[Function | Variable] = [entry]
     for item in queue:
-        for named in _named_by(item):
+        for named in map(linked.definition, _named_by(item)):
             if named not in reached:
                 reached[named] = None
                 queue.append(named)

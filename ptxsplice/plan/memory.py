@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ptxsplice.numerics.formats import is_float
 from ptxsplice.plan import arena, datafiles, elements, values
+from ptxsplice.plan.arguments import pointer_table
 from ptxsplice.plan.device import Bytes, ImageFormat
 from ptxsplice.source import PtxspliceError
 from ptxsplice.source.files import StrPath
@@ -33,6 +34,7 @@ class Memory:
     data: Any = field(default=None, repr=False)  # its values
     output: bool = False
     probe: bool = False  # set aside for probes: not an input, and not the kernel's to touch
+    pointers: Mapping[int, Any] = field(default_factory=dict)  # written over its bytes, by offset
 
     def __post_init__(self) -> None:
         values.settle(self, name=values.text(self.name, "a name"))
@@ -65,6 +67,8 @@ class Memory:
             raise PtxspliceError("its size overflows 64 bits", hint="choose a smaller shape")
         if self.output and self.name.startswith("_"):
             raise PtxspliceError("names with a leading _ are kept for evidence", hint="rename it")
+        owner = type(self).__name__.lower()
+        values.settle(self, pointers=pointer_table(self.pointers, self.size, owner))
         if self.data is not None:
             values.settle(self, data=elements.fitted(self.data, dtype, self.extents))
 
@@ -82,7 +86,7 @@ class Memory:
         return self.file is not None or self.data is not None
 
     def contents(self) -> Bytes | None:
-        """The bytes that it starts with, or None for zeros."""
+        """The bytes that it starts with before any pointer is written, or None for zeros."""
         if self.file is None:
             return None if self.data is None else elements.as_bytes(self.data)
         found = datafiles.inspect(Path(self.file))

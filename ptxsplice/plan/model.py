@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -11,45 +12,16 @@ from typing import Any, NamedTuple
 
 from ptxsplice import ir
 from ptxsplice.ir.model import Function, Module
-from ptxsplice.plan import arena, values
-from ptxsplice.plan.arguments import Argument, Scalar, Struct, argument, pointers_in
-from ptxsplice.plan.device import Dim3
+from ptxsplice.plan import allowed, arena, values
+from ptxsplice.plan.arguments import Argument, Pointer, Scalar, Struct, require_room
+from ptxsplice.plan.device import TENSOR_MAP_ALIGNMENT
+from ptxsplice.plan.launches import Launch
+from ptxsplice.plan.linking import Linked
 from ptxsplice.plan.memory import Buffer, Image, Memory, Resident
+from ptxsplice.plan.tensor_maps import TensorMap
+from ptxsplice.plan.variables import ModuleVariable, ReadBack, as_memory, setting
 from ptxsplice.source import PtxspliceError, limits, suggest
 from ptxsplice.source.files import StrPath
-
-
-@dataclass(frozen=True, eq=False, init=False)
-class Launch:
-    """One step. `entry` is a name, a unique part of one, or None for the only one."""
-
-    entry: str | None
-    grid: Dim3
-    block: Dim3
-    args: tuple[Argument, ...]
-    shared: int  # dynamic shared bytes
-    name: str | None  # by default a step goes by its entry's name
-
-    def __init__(
-        self,
-        entry: str | None,
-        grid: int | Sequence[int],
-        block: int | Sequence[int],
-        args: Sequence[object] = (),
-        shared: int = 0,
-        name: str | None = None,
-    ) -> None:
-        if not isinstance(args, (list, tuple)):
-            raise values.wrong("args", args, "a list")
-        values.settle(
-            self,
-            entry=None if entry is None else values.text(entry, "entry"),
-            grid=_dim3(grid, "grid"),
-            block=_dim3(block, "block"),
-            args=tuple(map(argument, args)),
-            shared=values.whole(shared, "shared"),
-            name=None if name is None else values.text(name, "name"),
-        )
 
 
 class Place(NamedTuple):
@@ -69,43 +41,114 @@ class Plan:
     _: KW_ONLY
     images: Sequence[Image] = ()
     variables: Mapping[str, Any] = field(default_factory=dict)  # the module's, set as arguments are
+    tensor_maps: Sequence[TensorMap] = ()
+    link: Sequence[StrPath | Module] = ()  # further modules
+    allow: Sequence[int | str] = ()  # lines whose findings are accepted: 68, "kernel.cu:12"
     product: str | None = None  # the one card that may run it
     device: int = 0  # which card of the host
     path: Path | None = None  # the file that it was read from
+    output_variables: Mapping[str, ReadBack] = field(default_factory=dict)  # from `variables`
 
     def __post_init__(self) -> None:
-        if not isinstance(self.module, (str, os.PathLike, Module)):
-            raise values.wrong("module", self.module, "a path or a Module")
+        link = self.link if isinstance(self.link, (list, tuple)) else [self.link]
+        for module in (self.module, *link):
+            if not isinstance(module, (str, os.PathLike, Module)):
+                raise values.wrong("module", module, "a path or a Module")
         values.settle(
             self,
             buffers=_listed(self.buffers, Buffer, "buffers"),
             launches=_listed(self.launches, Launch, "launches"),
             images=_listed(self.images, Image, "images"),
-            variables={name: argument(form) for name, form in self.variables.items()},
+            tensor_maps=_listed(self.tensor_maps, TensorMap, "tensor_maps"),
+            link=tuple(link),
+            allow=allowed.normal(self.allow),
             product=None if self.product is None else values.text(self.product, "product"),
             device=values.whole(self.device, "device"),
         )
-        names = [memory.name for memory in self.memories]
+        self._settle_variables()
+        passed = [each for each in self.arguments if isinstance(each, TensorMap)]
+        values.settle(self, tensor_maps=tuple(dict.fromkeys([*self.tensor_maps, *passed])))
+        names = [*(each.name for each in self.memories), *(each.name for each in self.tensor_maps)]
         limits.BUFFERS.check(len(names), "the plan")
         limits.LAUNCHES.check(len(self.launches), "the plan")
         scalars = {(a.name, a.type, a.bits) for a in self.arguments if isinstance(a, Scalar)}
-        arena.require_unique([*names, *(name for name, _, _ in scalars if name)], "values")
+        names += [*self.output_variables, *(name for name, _, _ in scalars if name)]
+        arena.require_unique(names, "values")
+        self._check_references()
+
+    def _settle_variables(self) -> None:
+        given: dict[str, Argument] = {}
+        outputs = dict(self.output_variables)
+        for name, form in self.variables.items():
+            with values.about(f"variable {name}"):
+                value, back = setting(form)
+            given |= {} if value is None else {name: value}
+            outputs |= {} if back is None else {name: back}
+        values.settle(self, variables=given, output_variables=outputs)
+
+    def _check_references(self) -> None:
+        for each in self.tensor_maps:
+            with values.about(f"tensor map {each.name}"):
+                self._check_tensor(each)
+        for memory in self.memories:
+            with values.about(f"{type(memory).__name__.lower()} {memory.name}"):
+                self._check_table(memory.pointers, memory.size, self.place(memory.name).offset)
         for number, launch in enumerate(self.launches, 1):
             with values.about(f"launch {number}"):
-                self._check_pointers(launch.args)
+                self._check_arguments(launch.args)
         with values.about("variables"):
-            self._check_pointers(list(self.variables.values()))
+            self._check_arguments(list(self.variables.values()))
 
-    def _check_pointers(self, arguments: Sequence[Argument]) -> None:
-        for pointer in (pointer for each in arguments for pointer in pointers_in(each)):
-            place = self.place(pointer.name)
-            if pointer.offset and isinstance(place.memory, Image):
-                raise PtxspliceError(f"{pointer}: a handle takes no offset", hint="remove it")
-            if pointer.offset > place.size:
+    def _check_arguments(self, arguments: Sequence[Argument]) -> None:
+        for each in arguments:
+            if isinstance(each, Struct):
+                self._check_table(each.pointers, each.size, 0)
+            for pointer in each.references():
+                self._check_pointer(pointer)
+
+    def _check_table(self, pointers: Mapping[int, Pointer], size: int, start: int) -> None:
+        placed = []
+        for offset, pointer in pointers.items():
+            self._check_pointer(pointer)
+            named = self.resolve(pointer)
+            placed.append((offset, named.size, "pointer" if named is pointer else "tensor map"))
+            if named is not pointer and (start + offset) % TENSOR_MAP_ALIGNMENT:
                 raise PtxspliceError(
-                    f"{pointer} points outside the {place.size:,} bytes of {pointer.name}",
-                    hint="an offset counts bytes",
+                    f"the tensor map {named} at offset {offset} is not aligned to "
+                    f"{TENSOR_MAP_ALIGNMENT} bytes",
+                    hint="correct the offset",
                 )
+        require_room(placed, size, "owner")
+
+    def _check_pointer(self, pointer: Pointer) -> None:
+        if self.resolve(pointer) is not pointer:
+            if pointer.offset:
+                raise PtxspliceError(f"{pointer}: a tensor map takes no offset", hint="remove it")
+            return
+        place = self.place(pointer.name)
+        if pointer.offset and isinstance(place.memory, Image):
+            raise PtxspliceError(f"{pointer}: a handle takes no offset", hint="remove it")
+        if pointer.offset > place.size:
+            raise PtxspliceError(
+                f"{pointer} points outside the {place.size:,} bytes of {pointer.name}",
+                hint="an offset counts bytes",
+            )
+
+    def _check_tensor(self, tensor: TensorMap) -> None:
+        start = tensor.start
+        if self.resolve(start) is not start or isinstance(self.place(start.name).memory, Image):
+            raise PtxspliceError(f"{start.name} is not a buffer", hint="name a buffer or resident")
+        place = self.place(start.name)
+        if (place.offset + start.offset) % tensor.alignment:
+            raise PtxspliceError(
+                f"{start} is not aligned to {tensor.alignment} bytes", hint="correct the offset"
+            )
+        if start.offset + tensor.extent > place.size:
+            raise PtxspliceError(
+                f"its tensor spans {tensor.extent:,} bytes from {start}, but {start.name} has only "
+                f"{place.size:,}",
+                hint="`dims` count elements, the innermost first, and `strides` count bytes",
+            )
 
     @property
     def name(self) -> str:
@@ -120,7 +163,8 @@ class Plan:
 
     @property
     def outputs(self) -> list[Memory]:
-        return [memory for memory in self.memories if memory.output]
+        own = [memory for memory in self.memories if memory.output]
+        return [*own, *map(self.variable, self.output_variables)]
 
     @property
     def arguments(self) -> list[Argument]:
@@ -130,9 +174,9 @@ class Plan:
     @property
     def paths(self) -> list[Path]:
         """Every file that the plan reads, itself included."""
-        module = self.module.source.name if isinstance(self.module, Module) else self.module
-        structs = [each.file for each in self.arguments if isinstance(each, Struct)]
-        files = [self.path, module, *(memory.file for memory in self.memories), *structs]
+        modules = [m.source.name if isinstance(m, Module) else m for m in (self.module, *self.link)]
+        files = [self.path, *modules, *(memory.file for memory in self.memories)]
+        files += [argument.file for argument in self.arguments]
         return [Path(file) for file in files if file is not None]
 
     @cached_property
@@ -145,9 +189,31 @@ class Plan:
     def place(self, name: str) -> Place:
         if (declared := values.spelled(name, self._places)) is None:
             raise PtxspliceError(
-                f"no buffer, resident or image is named {name!r}", hint=suggest(name, self._places)
+                f"no buffer, resident or image is named {name!r}",
+                hint=suggest(name, [*self._places, *self._maps]),
             )
         return self._places[declared]
+
+    @cached_property
+    def _maps(self) -> dict[str, TensorMap]:
+        return {each.name: each for each in self.tensor_maps}
+
+    def resolve(self, argument: Argument) -> Argument:
+        """The tensor map that a name stands for; any other argument as it is."""
+        if isinstance(argument, Pointer) and argument.name not in self._places:
+            return self._maps.get(values.spelled(argument.name, self._maps) or "", argument)
+        return argument
+
+    def variable(self, name: str) -> ModuleVariable:
+        """A `.global` or `.const` variable, with the type and shape that it is read back in."""
+        declared = self.linked.variable(name)[1]
+        return as_memory(declared, self.variables.get(name), self.output_variables.get(name))
+
+    def memory(self, name: str) -> Memory:
+        """A buffer, resident or image, or else a variable that the plan sets or stores."""
+        if name not in self._places and (name in self.variables or name in self.output_variables):
+            return self.variable(name)
+        return self.place(name).memory
 
     @cached_property
     def _opened(self) -> Module:
@@ -161,12 +227,35 @@ class Plan:
         """The module, read once. Of a folder, the one that has the first launch's entry."""
         return self._opened
 
+    @cached_property
+    def linked(self) -> Linked:
+        """The module with those of `link`, each read once."""
+        further = [each if isinstance(each, Module) else ir.load(each) for each in self.link]
+        linked = Linked([self._opened, *further])
+        linked.check()
+        return linked
+
     def entry(self, launch: Launch) -> Function:
+        """In the plan's own module, or by its whole name in a linked one."""
+        if self.link and launch.entry not in self._opened.functions:
+            for module in self.linked.modules:
+                if launch.entry in module.functions:
+                    return launchable(self.linked.definition(module.functions[launch.entry]))
         return launchable(ir.select_function(self._opened, launch.entry))
 
     def with_module(self, module: StrPath | Module | None) -> Plan:
-        """The same launches of another module; None changes nothing."""
-        return self if module is None else replace(self, module=module)
+        """The same launches of another module; None changes nothing.
+
+        A line of `allow` follows its statement to wherever that stands in the other module.
+        """
+        if module is None:
+            return self
+        changed = replace(self, module=module)
+        if any(isinstance(line, int) for line in self.allow):
+            with contextlib.suppress(PtxspliceError):  # without the old text, the lines stay
+                texts = self._opened.text, changed._opened.text
+                values.settle(changed, allow=allowed.carried_over(self.allow, *texts))
+        return changed
 
     def with_buffer(self, buffer: Buffer) -> Plan:
         return self._with(buffers=(*self.buffers, buffer))
@@ -196,14 +285,6 @@ def launchable(function: Function) -> Function:
             hint=suggest(function.name, (entry.name for entry in function.module.entries)),
         )
     return function
-
-
-def _dim3(value: object, what: str) -> Dim3:
-    given = values.extents(value, what)
-    if not 1 <= len(given) <= 3:
-        raise values.wrong(what, value, "one to three numbers")
-    x, y, z = (*given, 1, 1)[:3]
-    return x, y, z
 
 
 def _listed(items: object, kind: type, what: str) -> tuple[Any, ...]:

@@ -5,27 +5,29 @@ from __future__ import annotations
 import math
 import os
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from ptxsplice.ir.model import Module
-from ptxsplice.plan import datafiles, elements, tomlfiles, values
-from ptxsplice.plan.arguments import Argument, argument
+from ptxsplice.plan import datafiles, elements, tensor_maps, tomlfiles, values, variables
+from ptxsplice.plan.arguments import Argument, Locate, argument
 from ptxsplice.plan.device import ImageFormat
+from ptxsplice.plan.launches import Launch
 from ptxsplice.plan.memory import Buffer, Image, Resident
-from ptxsplice.plan.model import Launch, Plan
+from ptxsplice.plan.model import Plan
 from ptxsplice.source import PtxspliceError, limits
 from ptxsplice.source.files import StrPath
 
 FORMAT = 1
 
-_PLAN = ("format", "module", "buffers", "images", "launch", "variables", "product", "device")
-_MEMORY = ("dtype", "shape", "size", "file", "data", "output", "probe")
+_PLAN = (
+    *("format", "module", "link", "allow", "product", "device"),
+    *("buffers", "images", "tensor_maps", "variables", "launch"),
+)
+_MEMORY = ("dtype", "shape", "size", "file", "data", "output", "probe", "pointers")
 _LAYOUT = ("kind", "width", "height", "channels", "format", "filter", "address", "normalized")
-_LAUNCH = ("entry", "grid", "block", "shared", "args", "name")
-
-_Locate: TypeAlias = Callable[[Any], Path]
+_LAUNCH = ("entry", "grid", "block", "shared", "args", "name", "cluster", "cooperative")
 
 
 def load_plan(path: StrPath) -> Plan:
@@ -42,15 +44,18 @@ def load_plan(path: StrPath) -> Plan:
 
     with values.about(str(path)):
         top = values.table(document, _PLAN, required=("module", "launch"))
+        settings = {name: _variable(name, form, locate) for name, form in _named(top, "variables")}
+        link = top.get("link", [])
         return Plan(
             locate(top["module"]),
             [_buffer(name, table, locate) for name, table in _named(top, "buffers")],
             _launches(top["launch"], locate),
             images=[_image(name, table, locate) for name, table in _named(top, "images")],
-            variables={
-                name: _argument(f"variable {name}", form, locate)
-                for name, form in _named(top, "variables")
-            },
+            variables={name: value for name, (value, _) in settings.items() if value},
+            output_variables={name: back for name, (_, back) in settings.items() if back},
+            tensor_maps=[_tensor_map(name, table) for name, table in _named(top, "tensor_maps")],
+            link=[locate(name) for name in (link if isinstance(link, list) else [link])],
+            allow=top.get("allow", ()),
             product=top.get("product"),
             device=top.get("device", 0),
             path=path,
@@ -78,7 +83,7 @@ def _named(table: dict[str, Any], key: str) -> Iterable[tuple[str, Any]]:
     return found.items()
 
 
-def _memory_fields(table: dict[str, Any], locate: _Locate) -> dict[str, Any]:
+def _memory_fields(table: dict[str, Any], locate: Locate) -> dict[str, Any]:
     """The same fields with the file located and `size` turned into a shape."""
     if "file" in table:
         table["file"] = locate(table["file"])
@@ -98,21 +103,21 @@ def _memory_fields(table: dict[str, Any], locate: _Locate) -> dict[str, Any]:
     return table
 
 
-def _buffer(name: str, written: object, locate: _Locate) -> Buffer:
+def _buffer(name: str, written: object, locate: Locate) -> Buffer:
     with values.about(f"buffer {name}"):
         table = _memory_fields(values.table(written, (*_MEMORY, "residents")), locate)
         table["residents"] = [_resident(*item, locate) for item in _named(table, "residents")]
     return Buffer(name, **table)
 
 
-def _resident(name: str, written: object, locate: _Locate) -> Resident:
+def _resident(name: str, written: object, locate: Locate) -> Resident:
     with values.about(f"resident {name}"):
         table = values.table(written, (*_MEMORY, "offset", "align", "alias"), required=("offset",))
         table = _memory_fields(table, locate)
     return Resident(name, **table)
 
 
-def _image(name: str, written: object, locate: _Locate) -> Image:
+def _image(name: str, written: object, locate: Locate) -> Image:
     with values.about(f"image {name}"):
         table = values.table(written, (*_LAYOUT, "file", "output"))
         output, file = table.pop("output", False), table.pop("file", None)
@@ -125,7 +130,20 @@ def _image(name: str, written: object, locate: _Locate) -> Image:
     return Image(name, ImageFormat(**table), file=file, output=output)
 
 
-def _launches(written: object, locate: _Locate) -> list[Launch]:
+def _tensor_map(name: str, written: object) -> tensor_maps.TensorMap:
+    with values.about(f"tensor map {name}"):
+        table = values.table(written, tensor_maps.KEYS, required=("buffer", "dtype", "dims"))
+    return tensor_maps.TensorMap(name, **table)
+
+
+def _variable(
+    name: str, form: object, locate: Locate
+) -> tuple[Argument | None, variables.ReadBack | None]:
+    with values.about(f"variable {name}"):
+        return variables.setting(form, locate)
+
+
+def _launches(written: object, locate: Locate) -> list[Launch]:
     tables = written if isinstance(written, list) else [written]
     limits.LAUNCHES.check(len(tables), "the plan")
     if not tables:
@@ -141,6 +159,6 @@ def _launches(written: object, locate: _Locate) -> list[Launch]:
     return launches
 
 
-def _argument(subject: str, form: object, locate: _Locate) -> Argument:
+def _argument(subject: str, form: object, locate: Locate) -> Argument:
     with values.about(subject):
         return argument(form, locate)

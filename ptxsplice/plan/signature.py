@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 
-from ptxsplice.ir.model import Function, Module
+from ptxsplice.ir.model import Function
 from ptxsplice.ir.operands import Variable
-from ptxsplice.numerics.formats import is_float
-from ptxsplice.plan.arguments import Argument, Pointer, Scalar, Struct
+from ptxsplice.plan.arguments import POINTER_BYTES
 from ptxsplice.plan.demands import Refusal
-from ptxsplice.plan.model import Launch
-from ptxsplice.source import PtxspliceError, suggest
+from ptxsplice.plan.launches import Launch, required_cluster
+from ptxsplice.plan.model import Plan
+from ptxsplice.plan.tensor_maps import TensorMap
+from ptxsplice.source import PtxspliceError
 
+_BY_ADDRESS = 'to pass its address, put it in a buffer: `size = 128`, `pointers = {{ 0 = "{}" }}`'
 _START = "`ptxsplice plan` writes a plan with the entry's own parameters"
 
 
@@ -20,7 +22,8 @@ def shown(variable: Variable) -> str:
     return f".{variable.type}" + "".join(f"[{extent}]" for extent in variable.dims)
 
 
-def check_arguments(entry: Function, launch: Launch) -> None:
+def check_arguments(plan: Plan, launch: Launch) -> None:
+    entry, arguments = plan.entry(launch), map(plan.resolve, launch.args)
     if len(launch.args) != len(entry.params):
         signature = ", ".join(map(shown, entry.params))
         raise Refusal(
@@ -30,31 +33,30 @@ def check_arguments(entry: Function, launch: Launch) -> None:
             entry.span._replace(end=entry.span.start + 1),
             hint=_START,
         )
-    for number, (parameter, argument) in enumerate(zip(entry.params, launch.args, strict=True), 1):
-        if not _suits(argument, parameter):
+    for number, (parameter, argument) in enumerate(zip(entry.params, arguments, strict=True), 1):
+        if not argument.suits(parameter):
+            by_address = isinstance(argument, TensorMap) and parameter.size == POINTER_BYTES
             raise Refusal(
                 "parameters",
-                f"argument {number} is {_described(argument)}, but its parameter is "
+                f"argument {number} is {argument.describe()}, but its parameter is "
                 f"{shown(parameter)} ({parameter.size} bytes)",
                 parameter.span,
-                hint=_START,
+                hint=_BY_ADDRESS.format(argument) if by_address else _START,
             )
 
 
-def check_variable(module: Module, name: str, argument: Argument) -> None:
-    variables = {n: v for n, v in module.variables.items() if v.space in ("global", "const")}
-    if name not in variables:
-        raise PtxspliceError(
-            f"{module.source.name} has no .global or .const variable {name}",
-            hint=suggest(name, variables),
-        )
-    if not _suits(argument, variable := variables[name]):
-        raise PtxspliceError(
-            f"the plan gives {_described(argument)} for {name}, which is "
-            f"{shown(variable)} ({variable.size} bytes)",
-            variable.span,
-            hint="give a value of the variable's type and size",
-        )
+def check_variables(plan: Plan) -> None:
+    for name, given in plan.variables.items():
+        variable, argument = plan.linked.variable(name)[1], plan.resolve(given)
+        if not argument.suits(variable):
+            raise PtxspliceError(
+                f"the plan gives {argument.describe()} for {name}, which is "
+                f"{shown(variable)} ({variable.size} bytes)",
+                variable.span,
+                hint="give a value of the variable's type and size",
+            )
+    for name in plan.output_variables:
+        plan.variable(name)
 
 
 def check_block(entry: Function, launch: Launch) -> None:
@@ -77,29 +79,38 @@ def check_block(entry: Function, launch: Launch) -> None:
             span,
             hint="choose a smaller block",
         )
-    cluster = entry.directives.get("reqnctapercluster", ())
-    if any(blocks % max(extent, 1) for blocks, extent in zip(launch.grid, cluster, strict=False)):
+
+
+def check_cluster(entry: Function, launch: Launch) -> None:
+    span = entry.span._replace(end=entry.span.start + 1)
+    required, cluster = required_cluster(entry), launch.cluster_for(entry)
+    if cluster is None:
+        if "explicitcluster" in entry.directives:
+            message = "the entry has .explicitcluster, but the launch has no cluster"
+            raise Refusal("grid", message, span, hint="add one, such as `cluster = [2, 1, 1]`")
+        return
+    if required and cluster != required:
         raise Refusal(
             "grid",
-            f"the grid {list(launch.grid)} is no multiple of the entry's cluster {list(cluster)}",
+            f"the cluster is {list(cluster)}, but the entry's .reqnctapercluster requires "
+            f"{list(required)}",
             span,
-            hint="round the grid up",
+            hint=f"write `cluster = {list(required)}`",
         )
-
-
-def _suits(argument: Argument, variable: Variable) -> bool:
-    """Sizes must agree, and a float must not stand for an integer; untyped bits take either."""
-    if argument.size != variable.size:
-        return False
-    untyped = variable.type[0] == "b" and not is_float(variable.type)
-    if isinstance(argument, Struct) or untyped or variable.size != variable.element_size:
-        return True
-    if isinstance(argument, Scalar) and is_float(argument.type):
-        # Compilers pass a half or an fp8 as an integer of its width.
-        return argument.type == variable.type or (argument.size < 4 and variable.type[0] in "us")
-    return variable.type[0] in "us" or variable.type.endswith(("x2", "ref"))
-
-
-def _described(argument: Argument) -> str:
-    what = f"the address of {argument}" if isinstance(argument, Pointer) else str(argument)
-    return f"{what} ({argument.size} bytes)"
+    most = entry.directives.get("maxclusterrank")
+    if most and math.prod(cluster) > most[0]:
+        raise Refusal(
+            "grid",
+            f"the cluster has {math.prod(cluster)} blocks, but the entry's .maxclusterrank allows "
+            f"{most[0]}",
+            span,
+            hint="choose a smaller cluster",
+        )
+    if any(blocks % extent for blocks, extent in zip(launch.grid, cluster, strict=True)):
+        owner = "the entry's" if required else "the"
+        raise Refusal(
+            "grid",
+            f"the grid {list(launch.grid)} is no multiple of {owner} cluster {list(cluster)}",
+            span,
+            hint="round the grid up; it counts blocks, not clusters",
+        )

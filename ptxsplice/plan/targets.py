@@ -34,6 +34,8 @@ class Target:
     grid: Dim3 = (2**31 - 1, 65535, 65535)
     registers: int = 65536  # for one block
     parameters: int = 32764
+    cluster: int = 8  # blocks, from sm_90 on
+    multiprocessors: int | None = None  # None where they are not known
     page: int = 2 << 20
     host_memory: int | None = None  # None where the host is not known
     host_page: int = 4096
@@ -48,7 +50,10 @@ class Target:
         for key in ("memory", "shared_memory", "parameters", "page", "host_page", "host_memory"):
             if getattr(self, key) is not None:
                 values.settle(self, **{key: byte_count(getattr(self, key), key)})
-        for key in ("threads", "registers", "page", "host_page"):
+        if self.multiprocessors is not None:
+            count = values.whole(self.multiprocessors, "multiprocessors", 1)
+            values.settle(self, multiprocessors=count)
+        for key in ("threads", "registers", "cluster", "page", "host_page"):
             values.settle(self, **{key: values.whole(getattr(self, key), key, 1)})
         for key in ("block", "grid"):
             if len(extents := values.extents(getattr(self, key), key)) != 3:

@@ -11,14 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from ptxsplice.ir.model import Module
-from ptxsplice.plan.arguments import Argument, Pointer, Scalar
+from ptxsplice.plan import variables
+from ptxsplice.plan.arguments import written_table
 from ptxsplice.plan.memory import Memory
 from ptxsplice.plan.model import Plan
 from ptxsplice.plan.reading import FORMAT
 from ptxsplice.plan.tomlfiles import key, section
 from ptxsplice.source.files import StrPath, protect_inputs, whole_file
-
-_MOST_INLINE_BYTES = 256
 
 
 def save_plan(plan: Plan, path: StrPath) -> None:
@@ -42,29 +41,15 @@ def relative(file: StrPath, folder: Path) -> str:
         return real.as_posix()
 
 
-def _inline(argument: Argument) -> object:
-    """An argument as TOML has it, with a struct's bytes in line."""
-    if isinstance(argument, Pointer):
-        return str(argument)
-    if isinstance(argument, Scalar):
-        return {argument.type: argument.value} | ({"name": argument.name} if argument.name else {})
-    data = argument.contents()
-    pointers = {offset: str(pointer) for offset, pointer in argument.pointers.items()}
-    form: dict[str, object] = {"hex": data.hex(" ", -4)} if any(data) else {"size": len(data)}
-    return form | ({"pointers": pointers} if pointers else {})
-
-
 class _Writer:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.files: dict[Path, bytes] = {}
 
     def document(self, plan: Plan) -> str:
-        if isinstance(plan.module, Module):
-            module = self._beside("module", ".ptx", plan.module.text.encode())
-        else:
-            module = self._relative(plan.module)
-        head = {"format": FORMAT, "module": module, "product": plan.product}
+        head: dict[str, object] = {"format": FORMAT, "module": self._module(plan.module)}
+        head |= {"link": [self._module(each) for each in plan.link] or None}
+        head |= {"allow": plan.allow or None, "product": plan.product}
         parts = [section("", head | {"device": plan.device or None})]
         for buffer in plan.buffers:
             parts.append(section(f"[buffers.{key(buffer.name)}]", self._array(buffer)))
@@ -75,42 +60,43 @@ class _Writer:
         for image in plan.images:
             fields = asdict(image.layout) | self._contents(image)
             parts.append(section(f"[images.{key(image.name)}]", fields))
-        if plan.variables:
-            forms = {name: self._argument(each) for name, each in plan.variables.items()}
-            parts.append(section("[variables]", forms))
+        for tensor_map in plan.tensor_maps:
+            parts.append(section(f"[tensor_maps.{key(tensor_map.name)}]", tensor_map.table()))
+        if names := [*plan.variables, *plan.output_variables]:
+            parts.append(section("[variables]", {n: self._variable(plan, n) for n in names}))
         for launch in plan.launches:
             fields = {"name": launch.name, "entry": launch.entry}
             fields |= {"grid": launch.grid, "block": launch.block, "shared": launch.shared or None}
-            fields["args"] = [self._argument(each) for each in launch.args]
+            fields |= {"cluster": launch.cluster, "cooperative": launch.cooperative or None}
+            fields["args"] = [each.written(self) for each in launch.args]
             parts.append(section("[[launch]]", fields))
         return "\n".join(parts)
 
     def _array(self, memory: Memory) -> dict[str, object]:
-        return {"dtype": memory.dtype, "shape": memory.extents} | self._contents(memory)
+        fields = {"dtype": memory.dtype, "shape": memory.extents} | self._contents(memory)
+        return fields | {"pointers": written_table(memory.pointers) or None}
 
     def _contents(self, memory: Memory) -> dict[str, object]:
-        file = None if memory.file is None else self._relative(memory.file)
+        file = None if memory.file is None else self.existing(memory.file)
         if memory.data is not None:
             saved = io.BytesIO()
             np.save(saved, memory.data, allow_pickle=False)
-            file = self._beside(memory.name, ".npy", saved.getvalue())
+            file = self.new(memory.name, ".npy", saved.getvalue())
         return {"file": file, "output": memory.output or None, "probe": memory.probe or None}
 
-    def _argument(self, argument: Argument) -> object:
-        if isinstance(argument, (Pointer, Scalar)):
-            return _inline(argument)
-        if argument.file is not None:
-            file = self._relative(argument.file)
-        elif argument.size > _MOST_INLINE_BYTES:
-            file = self._beside("struct", ".bin", argument.contents())
-        else:
-            return _inline(argument)
-        return {"file": file, "pointers": {at: str(to) for at, to in argument.pointers.items()}}
+    def _module(self, module: StrPath | Module) -> str:
+        if isinstance(module, Module):
+            return self.new("module", ".ptx", module.text.encode())
+        return self.existing(module)
 
-    def _relative(self, file: StrPath) -> str:
+    def _variable(self, plan: Plan, name: str) -> object:
+        value = plan.variables[name].written(self) if name in plan.variables else None
+        return variables.written(value, plan.output_variables.get(name))
+
+    def existing(self, file: StrPath) -> str:
         return relative(file, self.path.parent)
 
-    def _beside(self, name: str, suffix: str, data: bytes) -> str:
+    def new(self, name: str, suffix: str, data: bytes) -> str:
         """Whatever the name holds, the file is a new one in the plan's own folder."""
         plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
         file = f"{self.path.stem}-{len(self.files)}-{plain}{suffix}"

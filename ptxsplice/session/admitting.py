@@ -90,7 +90,11 @@ def _gpu(plan: Plan, model: str | None) -> Device:
     from ptxsplice.cuda.device import CudaDevice
 
     with contextlib.ExitStack() as on_failure:
-        device = on_failure.enter_context(contextlib.closing(CudaDevice(plan.device)))
+        together = any(
+            each.cooperative or each.cluster_for(plan.entry(each)) for each in plan.launches
+        )
+        device = CudaDevice(plan.device, launch_attributes=together)
+        on_failure.callback(device.close)
         card = device.target
         if model is not None and model != card.arch:
             raise PtxspliceError(

@@ -12,11 +12,14 @@ import numpy as np
 
 from ptxsplice.ir.model import Module
 from ptxsplice.numerics.formats import Array
-from ptxsplice.plan import Image, Launch, Plan, Pointer, Scalar, elements, open_plan, values
-from ptxsplice.plan.arguments import POINTER_BYTES, Argument, pointers_in
+from ptxsplice.plan import Image, Launch, Plan, Scalar, elements, open_plan, values
+from ptxsplice.plan.arguments import Argument, hashed_table
 from ptxsplice.plan.device import Bytes
+from ptxsplice.plan.launches import required_cluster
 from ptxsplice.plan.memory import Memory
+from ptxsplice.plan.variables import ModuleVariable
 from ptxsplice.session.admitting import admitted_device
+from ptxsplice.session.bindings import SessionBindings
 from ptxsplice.session.results import Evidence, Result
 from ptxsplice.source import PtxspliceError, suggest
 from ptxsplice.source.files import StrPath
@@ -40,14 +43,14 @@ class Session:
         self.device = admitted_device(self.plan, backend, model)
         self._module_hash = hashlib.sha256(self.plan.open_module().text.encode()).hexdigest()
         self._closed = False
-        self._bases: dict[str, int] = {}
-        self._scalars = {a.name: a for a in self.plan.arguments if isinstance(a, Scalar) and a.name}
+        self._bindings = SessionBindings(self.plan, self.device)
         self._seconds: list[float] = []
         self._input_hashes: dict[str, str] = {}
         self._history = hashlib.sha256()
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
             self._entries = {launch: self.plan.entry(launch) for launch in self.plan.launches}
+            self.device.link(self.plan.linked)
             for entry in self._entries.values():
                 self.device.prepare(entry)
             self._fill()
@@ -66,20 +69,21 @@ class Session:
             self.device.close()
 
     def upload(self, name: str, value: Any) -> None:
-        """Give a buffer, resident or named scalar a number, an array or a CPU tensor.
+        """Give a buffer, resident, variable or named scalar a number, an array or a CPU tensor.
 
         Floats are rounded once to the type that the plan declares.
         """
         self._require_open()
         with values.about(f"upload to {name}"):
-            if name in self._scalars:
-                self._scalars[name] = scalar = replace(self._scalars[name], value=value)
+            if name in (scalars := self._bindings.scalars):
+                scalars[name] = scalar = replace(scalars[name], value=value)
                 self._note_input(name, np.frombuffer(scalar.bits, np.uint8))
                 self._set_variables(only=name)
                 return
             memory = self._uploadable(name)
             data = elements.as_bytes(elements.fitted(value, memory.dtype, memory.extents))
-        self.device.write(self.address(name), data)
+        self.device.write(self._start_of(memory), data)
+        self._write_pointers(memory)
         self._note_input(memory.name, data)
 
     def launch(self, *steps: str | int) -> None:
@@ -87,30 +91,34 @@ class Session:
         self._require_open()
         chosen = [launch for step in steps for launch in self._steps(step)]
         for launch in chosen or self.plan.launches:
-            args = [self._bytes(argument) for argument in launch.args]
+            entry, args = self._entries[launch], list(map(self._bindings.pack, launch.args))
             shape = launch.grid, launch.block, launch.shared
+            together: dict[str, Any] = {"cooperative": launch.cooperative}
+            together["cluster"] = launch.cluster_for(entry)
             try:
-                self._seconds.append(self.device.launch(self._entries[launch], *shape, args))
+                self._seconds.append(self.device.launch(entry, *shape, args, **together))
             except BaseException:
                 self.close()  # half a launch is no result, on either backend
                 raise
-            self._note(launch.grid, launch.block, self._portable(*launch.args))
+            self._note(launch.grid, launch.block, self._bindings.hashed(*launch.args))
+            if launch.cluster not in (None, required_cluster(entry) or (1, 1, 1)):
+                self._note("cluster", launch.cluster)
 
     def read(self, name: str) -> Array:
-        """A copy of a buffer, resident or image, in its shape; bf16 as uint16, fp8 as uint8."""
+        """A copy of a buffer, resident, image or variable; bf16 as uint16, fp8 as uint8."""
         self._require_open()
-        memory = self.plan.place(name).memory
+        memory = self.plan.memory(name)
         if isinstance(memory, Image):
             data = self.device.read_image(self.address(name))
         else:
-            data = self.device.read(self.address(name), memory.size)
+            data = self.device.read(self._start_of(memory), memory.size)
         data = data if data.flags.owndata and data.flags.writeable else data.copy()
         return data.view(elements.STORAGE[memory.dtype]).reshape(memory.extents)
 
     def result(self, *names: str) -> Result:
         """The named memory, or else the plan's outputs, with the evidence so far."""
         names = names or tuple(memory.name for memory in self.plan.outputs)
-        types = {name: self.plan.place(name).memory.dtype for name in names}
+        types = {name: self.plan.memory(name).dtype for name in names}
         return Result({n: self.read(n) for n in names}, replace(self.evidence(), types=types))
 
     def evidence(self) -> Evidence:
@@ -130,8 +138,7 @@ class Session:
 
     def address(self, name: str) -> int:
         """Where a buffer or resident lies on the device, or an image's handle."""
-        place = self.plan.place(name)
-        return self._bases[place.buffer] + place.offset
+        return self._bindings.address(name)
 
     def _require_open(self) -> None:
         if self._closed:
@@ -141,9 +148,10 @@ class Session:
 
     def _uploadable(self, name: str) -> Memory:
         try:
-            memory = self.plan.place(name).memory
+            memory = self.plan.memory(name)
         except PtxspliceError as error:
-            error.hint = suggest(name, [*self._scalars, *(m.name for m in self.plan.memories)])
+            names = [*self._bindings.scalars, *(memory.name for memory in self.plan.memories)]
+            error.hint = suggest(name, [*names, *self.plan.variables])
             raise
         if isinstance(memory, Image):
             raise PtxspliceError("an image is filled only once", hint="start a new session")
@@ -161,54 +169,49 @@ class Session:
 
     def _fill(self) -> None:
         for buffer in self.plan.buffers:
-            self._bases[buffer.name] = self.device.allocate(buffer.name, buffer.size)
+            self._bindings.bases[buffer.name] = self.device.allocate(buffer.name, buffer.size)
         for memory in self.plan.memories:
             data = memory.contents()
             if isinstance(memory, Image):
                 pixels = np.zeros(memory.size, np.uint8) if data is None else data
                 handle = self.device.create_image(memory.name, memory.layout, pixels)
-                self._bases[memory.name] = handle
+                self._bindings.bases[memory.name] = handle
             elif data is not None:
                 self.device.write(self.address(memory.name), data)
             if data is not None and not memory.probe:
                 self._input_hashes[memory.name] = hashlib.sha256(data.data).hexdigest()
+        tables = [memory for memory in self.plan.memories if memory.pointers]
+        for memory in tables:
+            self._write_pointers(memory)
         self._set_variables()
         # In no order, so that the layout of the plan's file does not count.
-        variables = {name: self._portable(value) for name, value in self.plan.variables.items()}
+        variables = {name: self._bindings.hashed(v) for name, v in self.plan.variables.items()}
         self._note(
             self._input_hashes,
             {name: value for name, value in variables.items() if value},
             {image.name: vars(image.layout) for image in self.plan.images},
         )
+        if tables:
+            self._note({each.name: hashed_table(each.pointers, self._bindings) for each in tables})
+        if further := self.plan.linked.modules[1:]:
+            self._note([hashlib.sha256(module.text.encode()).hexdigest() for module in further])
+
+    def _write_pointers(self, memory: Memory) -> None:
+        for offset, name in memory.pointers.items():
+            self.device.write(self.address(memory.name) + offset, self._packed(name))
 
     def _set_variables(self, only: str | None = None) -> None:
         for name, value in self.plan.variables.items():
             if only is None or (isinstance(value, Scalar) and value.name == only):
-                address = self.device.variable_address(self.plan.open_module(), name)
-                self.device.write(address, np.frombuffer(self._bytes(value), np.uint8))
+                self.device.write(self._bindings.variable_address(name), self._packed(value))
 
-    def _bytes(self, argument: Argument) -> bytes:
-        if isinstance(argument, Pointer):
-            return (self.address(argument.name) + argument.offset).to_bytes(POINTER_BYTES, "little")
-        if isinstance(argument, Scalar):
-            return self._scalars.get(argument.name or "", argument).bits
-        data = bytearray(argument.contents())
-        for offset, pointer in argument.pointers.items():
-            data[offset : offset + POINTER_BYTES] = self._bytes(pointer)
-        return bytes(data)
+    def _start_of(self, memory: Memory) -> int:
+        if isinstance(memory, ModuleVariable):
+            return self._bindings.variable_address(memory.name)
+        return self.address(memory.name)
 
-    def _portable(self, *arguments: Argument) -> list[Any]:
-        """Arguments as the evidence has them: names for addresses, and nothing of probes."""
-        forms: list[Any] = []
-        for argument in arguments:
-            if isinstance(argument, Scalar):
-                forms.append(self._bytes(argument).hex())
-            elif not isinstance(argument, Pointer):
-                forms += argument.contents().hex(), list(argument.pointers)
-            for pointer in pointers_in(argument):
-                memory = self.plan.place(pointer.name).memory
-                forms += [] if memory.probe else [str(replace(pointer, name=memory.name))]
-        return forms
+    def _packed(self, argument: Argument) -> Bytes:
+        return np.frombuffer(self._bindings.pack(argument), np.uint8)
 
     def _note_input(self, name: str, data: Bytes) -> None:
         self._input_hashes[name] = hashlib.sha256(data.data).hexdigest()

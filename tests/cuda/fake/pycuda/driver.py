@@ -8,6 +8,7 @@ _memory = bytearray(1 << 16)
 _top = 256
 _ATTRIBUTES = {
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 101376,
+    "MULTIPROCESSOR_COUNT": 82,
     "MAX_THREADS_PER_BLOCK": 1024,
     "MAX_REGISTERS_PER_BLOCK": 65536,
     **{f"MAX_{what}_DIM_{axis}": 64 for what in ("BLOCK", "GRID") for axis in "XYZ"},
