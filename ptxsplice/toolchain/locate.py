@@ -12,9 +12,9 @@ INSTALL = "pip install 'ptxsplice[toolchain]'"
 
 
 def roots() -> Iterator[Path]:
-    """Folders that may hold `bin` and `include`. The wheels come first: their version is pinned."""
-    for folder in sys.path:
-        for package in ("cu13", "cuda_nvcc", "cuda_runtime"):
+    """Folders that may hold `bin` and `include`. Wheels come first, the newer ones before."""
+    for package in ("cu13", "cuda_nvcc", "cuda_nvrtc", "cuda_runtime", "cuda_cccl"):
+        for folder in sys.path:
             yield Path(folder, "nvidia", package)
     for variable in ("CUDA_HOME", "CUDA_PATH"):
         if home := os.environ.get(variable):
@@ -32,9 +32,18 @@ def program(name: str) -> str | None:
     return shutil.which(name)
 
 
-def include_folders() -> list[Path]:
-    """CUDA's own headers (cuda_fp16.h, cuda_fp8.h, libcu++), which NVRTC does not carry."""
+def libraries(pattern: str) -> Iterator[Path]:
+    """Shared libraries whose names fit a glob pattern, in the order of `roots`."""
     for root in roots():
-        if (root / "include" / "cuda_fp16.h").is_file():
-            return [path for path in (root / "include", root / "include" / "cccl") if path.is_dir()]
-    return []
+        for folder in ("lib", "lib64", "bin", "bin/x64", "bin/x86_64"):
+            yield from sorted((root / folder).glob(pattern))
+
+
+def include_folders() -> list[Path]:
+    """CUDA's own headers and libcu++, which NVRTC does not carry and wheels ship apart."""
+    folders = [root / below for root in roots() for below in ("include", "include/cccl")]
+    firsts = (
+        next((folder for folder in folders if (folder / header).is_file()), None)
+        for header in ("cuda_fp16.h", "cuda/std/cstdint")
+    )
+    return list(dict.fromkeys(filter(None, firsts)))
