@@ -10,8 +10,7 @@ from ptxsplice.compare.diagnosis import diagnose
 from ptxsplice.compare.measure import measure, moment
 from ptxsplice.compare.pair import Mismatch, Pair, pair_outputs, pair_probes
 from ptxsplice.compare.results import Comparison, Difference, SiteReport, Tolerance
-from ptxsplice.dump import archive, names
-from ptxsplice.dump.model import Dump
+from ptxsplice.dump import Dump, archive, names
 from ptxsplice.plan.elements import ALIASES
 from ptxsplice.source import PtxspliceError, suggest
 

@@ -10,8 +10,7 @@ from ptxsplice.compare.pair import Pair
 from ptxsplice.compare.rearrangement import rearrangement
 from ptxsplice.compare.results import Finding
 from ptxsplice.compare.sample import Sample, sample_of
-from ptxsplice.dump import matrices
-from ptxsplice.dump.model import Dump
+from ptxsplice.dump import Dump, matrices
 from ptxsplice.isa.matrix import matrix_op
 
 

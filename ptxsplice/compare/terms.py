@@ -8,8 +8,7 @@ from ptxsplice.compare.arithmetic import Values
 from ptxsplice.compare.pair import Array, Pair
 from ptxsplice.compare.results import Finding
 from ptxsplice.compare.sample import gather
-from ptxsplice.dump import matrices
-from ptxsplice.dump.model import Dump, Site
+from ptxsplice.dump import Dump, Site, matrices
 from ptxsplice.isa.matrix import matrix_op
 from ptxsplice.numerics import formats
 

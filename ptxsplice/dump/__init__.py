@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from ptxsplice.dump.layout import Layout, Tile
 
 if TYPE_CHECKING:
-    from ptxsplice.dump.archive import load
-    from ptxsplice.dump.model import Dump, Site
+    from ptxsplice.dump.archive import Dump, load
+    from ptxsplice.dump.model import Site
 
 __all__ = ["Dump", "Layout", "Site", "Tile", "load"]
 
-_HOMES = {"Dump": "model", "Site": "model", "load": "archive"}
+_HOMES = {"Dump": "archive", "Site": "model", "load": "archive"}
 
 
 def __getattr__(name: str) -> object:

@@ -1,4 +1,4 @@
-"""The `.npz` file of a dump. Results of `run` and bare arrays are read as dumps too."""
+"""A dump and its `.npz` file. Results of `run` and bare arrays are read as dumps too."""
 
 from __future__ import annotations
 
@@ -17,19 +17,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxsplice.dump.layout import WARP, Layout, Tile
-from ptxsplice.dump.model import Dump, Site
+from ptxsplice.dump.members import Arrays, read_arrays
+from ptxsplice.dump.model import Contents, Site
 from ptxsplice.numerics import formats
-from ptxsplice.source import PtxspliceError, Unsupported, limits
+from ptxsplice.source import PtxspliceError, Unsupported
 from ptxsplice.source.files import StrPath
 from ptxsplice.source.npz import write_npz
 
 VERSION = 1
 RESULT_VERSION = 1  # of what `run` stores
-_OUTPUT = "_output."
+_OUTPUT, _WRITTEN, _ORDER, _UNDEFINED = "_output.", "_written.", "_order.", "_undefined."
+_ML_DTYPES = {"bfloat16": "bf16", "float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"}
 _DEFLATE_UNDER = 2 << 20  # accumulators barely shrink, so larger dumps are not worth the time
 _LARGEST_MATRIX = 1 << 22  # elements; a warp's registers hold far fewer
 
-Arrays = dict[str, NDArray[Any]]
+
+class Dump(Contents):
+    """What `oracle` or `run` stored. `dump["P17"]` is the array of that name."""
+
+    @staticmethod
+    def load(path: StrPath) -> Dump:
+        """Read a dump of `oracle`, a result of `run`, or any `.npz` of numeric arrays."""
+        return load(path)
+
+    def save(self, path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
+        """Write an `.npz` file, whole or not at all, and never over one of `inputs`."""
+        _save(self, path, inputs)
 
 
 class _Evidence(Protocol):
@@ -57,24 +70,33 @@ def opened(source: Dumplike) -> Dump:
     if isinstance(source, (str, os.PathLike)):
         return load(source)
     if isinstance(source, Ran):
-        return _from_bare(dict(source.outputs), source.evidence.to_json(), "the result")
+        written = getattr(source, "written", None) or {}
+        arrays = {**source.outputs, **{_WRITTEN + name: written[name] for name in written}}
+        return _from_bare(arrays, source.evidence.to_json(), "the result")
     if not isinstance(source, Mapping):
         raise PtxspliceError(
             f"a {type(source).__name__} is not a dump",
             hint='give a path, a Dump, a Result, or arrays by name: {"c": array}',
         )
     with _explained("the mapping"):
-        return _from_arrays({name: np.asarray(source[name]) for name in source}, "the mapping")
+        return _from_arrays({name: _as_array(source[name]) for name in source}, "the mapping")
 
 
-def save(dump: Dump, path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
-    arrays: Arrays = {name: site.data for name, site in dump.sites.items()}
-    arrays |= {_OUTPUT + name: site.data for name, site in dump.outputs.items()}
-    for name, site in dump.sites.items():
-        if site.written is not None:
-            arrays[f"_written.{name}"] = site.written
-        if site.order is not None:
-            arrays[f"_order.{name}"] = site.order
+def _as_array(value: Any) -> NDArray[Any]:
+    """A tensor of a type that NumPy lacks is widened, which changes no value."""
+    dtype = str(getattr(value, "dtype", ""))
+    if dtype.startswith("torch."):
+        value = value.detach().cpu()
+        value = value.float() if dtype.removeprefix("torch.") in _ML_DTYPES else value
+    return np.asarray(value)
+
+
+def _save(dump: Contents, path: StrPath, inputs: Iterable[StrPath]) -> None:
+    stored = dump.sites | {_OUTPUT + name: site for name, site in dump.outputs.items()}
+    arrays: Arrays = {key: site.data for key, site in stored.items()}
+    for key, site in stored.items():
+        marks = {_WRITTEN: site.written, _ORDER: site.order, _UNDEFINED: site.undefined}
+        arrays |= {prefix + key: held for prefix, held in marks.items() if held is not None}
     header = {
         "version": VERSION,
         "evidence": dump.evidence,
@@ -83,16 +105,13 @@ def save(dump: Dump, path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
     }
     arrays["_dump"] = np.frombuffer(json.dumps(header, separators=(",", ":")).encode(), np.uint8)
     small = sum(array.nbytes for array in arrays.values()) < _DEFLATE_UNDER
-    deflated = {
-        key for key, array in arrays.items() if small or key == "_dump" or array.dtype == bool
-    }
-    write_npz(path, arrays, inputs, deflated)
+    write_npz(path, arrays, inputs, {key for key in arrays if small or key not in stored})
 
 
 def load(path: StrPath) -> Dump:
     """Read a dump of `oracle`, a result of `run`, or any `.npz` of numeric arrays."""
     with _explained(path):
-        return _from_arrays(_read_arrays(path), path)
+        return _from_arrays(read_arrays(path), path)
 
 
 @contextlib.contextmanager
@@ -122,35 +141,11 @@ def _describe(site: Site) -> dict[str, object]:
     return {**layout, "blocks": site.blocks, "grid": site.grid, "visits_made": site.visits_made}
 
 
-def _read_arrays(path: StrPath) -> Arrays:
-    with zipfile.ZipFile(path) as archive:
-        members = [item for item in archive.infolist() if item.filename.endswith(".npy")]
-        limits.DECOMPRESSED_BYTES.check(sum(item.file_size for item in members), str(path))
-        return {item.filename[:-4]: _read_array(archive, item) for item in members}
-
-
-def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
-    npy = np.lib.format
-    with archive.open(member) as stream:
-        old = npy.read_magic(stream) == (1, 0)
-        try:
-            shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
-                stream
-            )
-        except Exception as error:  # NumPy passes on whatever Python's tokenizer raises
-            raise ValueError(f"{member.filename} has a broken header ({error})") from None
-        if dtype.hasobject:
-            raise ValueError(f"{member.filename} holds pickled objects, which are never loaded")
-        if math.prod(shape) * dtype.itemsize > member.file_size:
-            raise ValueError(f"{member.filename} is shorter than its header says")
-        stream.seek(0)
-        array = npy.read_array(stream, allow_pickle=False)
-    return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
-
-
 def _from_arrays(arrays: Arrays, path: StrPath) -> Dump:
     if "_dump" in arrays:
         return _from_header(arrays, path)
+    if "_evidence" not in arrays and any(key.startswith((_ORDER, _OUTPUT)) for key in arrays):
+        raise ValueError("it has a dump's marks, but its description `_dump` is lost")
     return _from_bare(arrays, json.loads(str(arrays.get("_evidence", "{}"))), path)
 
 
@@ -159,12 +154,11 @@ def _from_bare(arrays: Arrays, stated: dict[str, Any], path: StrPath) -> Dump:
     types = stated.get("types", {})
     dump = Dump({}, {}, {key: value for key, value in stated.items() if isinstance(value, str)})
     for name in sorted((key for key in arrays if not key.startswith("_")), key=_phase_number):
-        data = arrays[name]
-        if not stated and _is_site(data):
-            dump.sites[name] = Site(data)
+        if not stated and _is_site(arrays[name]):
+            dump.sites[name] = _site(name, arrays, None)
         else:
-            dump.outputs[name] = _output(name, data, types.get(name))
-    return dump
+            dump.outputs[name] = _output(name, arrays, types.get(name))
+    return _with_losses(dump, types)
 
 
 def _from_header(arrays: Arrays, path: StrPath) -> Dump:
@@ -176,7 +170,14 @@ def _from_header(arrays: Arrays, path: StrPath) -> Dump:
             dump.sites[name] = _site(name, arrays, header["sites"].get(name))
         elif name.startswith(_OUTPUT):
             buffer = name.removeprefix(_OUTPUT)
-            dump.outputs[buffer] = _output(buffer, arrays[name], header["types"].get(buffer))
+            dump.outputs[buffer] = _output(name, arrays, header["types"].get(buffer))
+    return _with_losses(dump, [*header["sites"], *header["types"]])
+
+
+def _with_losses(dump: Dump, described: Iterable[str]) -> Dump:
+    """Arrays that were taken out of a sound file. What is left may be read, but proves less."""
+    if lost := [name for name in described if name not in dump]:
+        dump.evidence["lost"] = ",".join(lost)
     return dump
 
 
@@ -192,25 +193,35 @@ def _site(name: str, arrays: Arrays, stated: dict[str, Any] | None) -> Site:
     data = arrays[name]
     if not _is_site(data):
         raise ValueError(f"{name} is not uint32 [block, warp, visit, {WARP} lanes, register]")
-    if stated is None:
-        return Site(data)
-    layout = Layout(
+    marks = (arrays.get(prefix + name) for prefix in (_WRITTEN, _ORDER, _UNDEFINED))
+    written, order, undefined = marks
+    site = Site(data, written=written, order=order, undefined=undefined)
+    if stated is not None:
+        blocks, grid = (stated[key] and tuple(map(int, stated[key])) for key in ("blocks", "grid"))
+        site = dataclasses.replace(
+            site,
+            layout=_layout(stated),
+            blocks=blocks,
+            grid=grid,
+            visits_made=int(stated["visits_made"]),
+        )
+    if not (_fits_description(site) and _fits_marks(site)):
+        raise ValueError(f"{name} has shape {data.shape}, which is not what was recorded")
+    return site
+
+
+def _layout(stated: dict[str, Any]) -> Layout:
+    return Layout(
         tuple(map(_known_type, stated["types"])),
         tuple(map(str, stated["registers"])),
         str(stated["operand"]),
         tuple(Tile(str(opcode), int(row), int(column)) for opcode, row, column in stated["tiles"]),
         tuple((int(line), str(text)) for line, text in stated["lines"]),
     )
-    blocks, grid = (stated[key] and tuple(map(int, stated[key])) for key in ("blocks", "grid"))
-    written, order = arrays.get(f"_written.{name}"), arrays.get(f"_order.{name}")
-    site = Site(data, layout, blocks, grid, written, order, int(stated["visits_made"]))
-    if not _consistent(site):
-        raise ValueError(f"{name} has shape {data.shape}, which is not what was recorded")
-    return site
 
 
-def _consistent(site: Site) -> bool:
-    shape, layout, written = site.data.shape, site.layout, site.written
+def _fits_description(site: Site) -> bool:
+    shape, layout = site.data.shape, site.layout
     corners = [(tile.row + 1, tile.column + 1) for tile in layout.tiles] or [(1, 1)]
     return (
         layout.words in (0, shape[4])
@@ -220,20 +231,37 @@ def _consistent(site: Site) -> bool:
         and math.prod(map(max, zip(*corners, strict=True))) < _LARGEST_MATRIX
         and (site.blocks is None or len(site.blocks) == shape[0])
         and (site.grid is None or (len(site.grid) == 3 and min(site.grid) > 0))
-        and (
-            site.order is None or (site.order.shape == shape[:3] and site.order.dtype == np.uint32)
-        )
-        and (written is None or (written.dtype == bool and written.shape[:4] == shape[:4]))
-        and (written is None or written.shape[4:] in ((1,), shape[4:]))
     )
 
 
-def _output(name: str, data: NDArray[Any], type: str | None) -> Site:
+def _fits_marks(site: Site) -> bool:
+    shape = site.data.shape
+    expected = (
+        (site.written, bool, (shape, (*shape[:4], 1))),
+        (site.order, np.uint32, (shape[:3],)),
+        (site.undefined, np.uint8, (shape,)),
+    )
+    return all(
+        marks is None or (marks.dtype == dtype and marks.shape in shapes)
+        for marks, dtype, shapes in expected
+    )
+
+
+def _output(key: str, arrays: Arrays, type: str | None) -> Site:
+    data, written = arrays[key], arrays.get(_WRITTEN + key)
+    if data.dtype.name in _ML_DTYPES:
+        type = type or _ML_DTYPES[data.dtype.name]
+        data = data.view(formats.storage(type))
+    elif data.dtype.kind == "V" and data.itemsize <= 2 and not data.dtype.names:
+        # NumPy stores those types as opaque bytes. Only bf16 has two.
+        type, data = type or "bf16" * (data.itemsize == 2), data.view(f"u{data.itemsize}")
     if data.dtype.kind not in "biuf" or data.itemsize > 8:
-        raise ValueError(f"{name} holds {data.dtype}, not integers or floats")
+        raise ValueError(f"{key} holds {data.dtype}, not integers or floats")
     if type and formats.storage(_known_type(type)).itemsize != data.itemsize:
-        raise ValueError(f"{name} holds {data.dtype}, but was recorded as {type}")
-    return Site(data, Layout((type,) if type else ()))
+        raise ValueError(f"{key} holds {data.dtype}, but was recorded as {type}")
+    if written is not None and (written.dtype != bool or written.shape != data.shape):
+        raise ValueError(f"the marks of {key} do not have its shape")
+    return Site(data, Layout((type,) if type else ()), written=written)
 
 
 def _known_type(type: str) -> str:

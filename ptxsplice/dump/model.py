@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from ptxsplice.dump import matrices
 from ptxsplice.dump.layout import Layout
 from ptxsplice.source import PtxspliceError, Unsupported, suggest
-from ptxsplice.source.files import StrPath
+
+WHOLE_WORD = 0b1111  # in `Site.undefined`
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,9 @@ class Site:
     written: NDArray[np.bool_] | None = None  # broadcasts against `data`; None if nobody knows
     order: NDArray[np.uint32] | None = None  # [block, warp, visit]: probes the warp passed before
     visits_made: int = 0  # the most passes of any thread, stored or not
+    # In the shape of `data`, a bit for each byte that the run showed to be undefined. A word of
+    # which all four are is not `written`.
+    undefined: NDArray[np.uint8] | None = None
 
     @property
     def overflowed(self) -> bool:
@@ -36,21 +40,19 @@ class Site:
         """Which words hold data, in the shape of `data`. Without marks, all are taken to."""
         return np.broadcast_to(True if self.written is None else self.written, self.data.shape)
 
+    @property
+    def reached(self) -> NDArray[np.bool_]:
+        """Which words a probe stored, even if what it stored was undefined."""
+        return self.mask if self.undefined is None else self.mask | (self.undefined != 0)
+
 
 @dataclass(frozen=True, eq=False)
-class Dump:
-    """What `oracle` or `run` stored. `dump["P17"]` is the array of that name."""
+class Contents:
+    """What a `Dump` holds, apart from its file."""
 
     sites: dict[str, Site]
     outputs: dict[str, Site] = field(default_factory=dict)
     evidence: dict[str, str] = field(default_factory=dict)
-
-    @staticmethod
-    def load(path: StrPath) -> Dump:
-        """Read a dump of `oracle`, a result of `run`, or any `.npz` of numeric arrays."""
-        from ptxsplice.dump.archive import load
-
-        return load(path)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self.site(name).data
@@ -67,6 +69,11 @@ class Dump:
         return self.evidence.get("model") or None
 
     @property
+    def only_blocks(self) -> str | None:
+        """The blocks that were executed, if the others were left out."""
+        return self.evidence.get("only_blocks") or None
+
+    @property
     def blocks(self) -> tuple[int, ...] | None:
         """The probed blocks, as flat indices with x fastest."""
         known = [site.blocks for site in self.sites.values() if site.blocks is not None]
@@ -78,7 +85,7 @@ class Dump:
             raise PtxspliceError(f"the dump has no {name}", hint=suggest(name, self))
         return found
 
-    def select(self, names: Iterable[str]) -> Dump:
+    def select(self, names: Iterable[str]) -> Self:
         """The same dump with only these sites and output buffers."""
         chosen = {name: self.site(name) for name in names}
         return replace(
@@ -100,9 +107,3 @@ class Dump:
                 hint="record a phase's accumulators or operands with `ptxsplice oracle`",
             )
         return grid.values(site.data, site.mask)
-
-    def save(self, path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
-        """Write an `.npz` file, whole or not at all, and never over one of `inputs`."""
-        from ptxsplice.dump.archive import save
-
-        save(self, path, inputs)

@@ -9,9 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ptxsplice import cuda, ir
-from ptxsplice.dump import archive
+from ptxsplice.dump import Dump, Site, archive
 from ptxsplice.dump.layout import WARP
-from ptxsplice.dump.model import Dump, Site
 from ptxsplice.oracle.control import Control, digests_of
 from ptxsplice.oracle.probed_run import Probed, launches_of
 from ptxsplice.plan import Plan, open_plan

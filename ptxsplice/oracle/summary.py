@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ptxsplice.dump.model import Dump
+from ptxsplice.dump import Dump
 
 
 def summary(dump: Dump) -> dict[str, Any]:

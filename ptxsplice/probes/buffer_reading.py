@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxsplice.dump.layout import WARP
-from ptxsplice.dump.model import Site
+from ptxsplice.dump.model import WHOLE_WORD, Site
 from ptxsplice.plan.device import Bytes, Dim3
 from ptxsplice.probes.buffer import record_words
 from ptxsplice.probes.points import Part
@@ -119,11 +119,10 @@ class ProbeBuffer:
         shape = *self._geometry.shape[:2], visits, WARP
         data = np.zeros((*shape, site.words), np.uint32)
         written = np.zeros((*shape, site.words), bool)
+        undefined = np.zeros((*shape, site.words), np.uint8)
         order = np.full(shape[:3], 2**32 - 1, np.uint32)
         for part in site.parts if visits else ():
-            records, defined = _records(
-                device, base + self._records[part], self._shape(part, visits)
-            )
+            records, holes = _records(device, base + self._records[part], self._shape(part, visits))
             words = len(part.columns)
             marked = records[..., words] != 0
             if (marked != (np.arange(visits)[:, None] < counts[part][:, :, None])).any():
@@ -133,14 +132,24 @@ class ProbeBuffer:
                     hint="look for a store out of bounds; --backend cpu names its line",
                 )
             columns = list(part.columns) if len(site.parts) > 1 else slice(None)
-            written[..., columns] = marked[..., None] & defined[..., :words]
+            written[..., columns] = marked[..., None] & (holes[..., :words] != WHOLE_WORD)
+            undefined[..., columns] = holes[..., :words] * marked[..., None]
             data[..., columns] = records[..., :words]
             order = np.minimum(order, (records[..., words] - 1).min(axis=3))  # unmarked wraps round
         data *= written
         if (written == written[..., :1]).all():
             written = written[..., :1].copy()
         blocks, _, grid = self._geometry
-        return Site(data, site.layout, blocks, grid, written, order, made)
+        return Site(
+            data,
+            site.layout,
+            blocks,
+            grid,
+            written,
+            order,
+            made,
+            undefined if undefined.any() else None,
+        )
 
     def _shape(self, part: Part, visits: int) -> tuple[int, ...]:
         return visits, *self._geometry.shape, record_words(part)
@@ -152,13 +161,15 @@ def visits_made(site: ProbeSite, counts: Mapping[Part, Words]) -> int:
 
 def _records(
     device: Memory, address: int, shape: tuple[int, ...]
-) -> tuple[Words, NDArray[np.bool_]]:
-    """A part's records in the order of a dump, and which of their words have a defined bit."""
+) -> tuple[Words, NDArray[np.uint8]]:
+    """A part's records in the order of a dump, and which bytes of each word are undefined."""
     records = _read(device, address, shape)
-    defined = np.ones(shape, bool)
+    holes = np.zeros(shape, np.uint8)
     if isinstance(device, _Watching):
-        defined = device.undefined(address, records.nbytes).view("u4").reshape(shape) != 0x01010101
-    return np.moveaxis(records, 0, 2), np.moveaxis(defined, 0, 2)
+        flags = device.undefined(address, records.nbytes)
+        if flags.any():
+            holes = np.packbits(flags.reshape(*shape, 4), axis=-1, bitorder="little")[..., 0]
+    return np.moveaxis(records, 0, 2), np.moveaxis(holes, 0, 2)
 
 
 def _read(device: Memory, address: int, shape: tuple[int, ...]) -> Words:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxsplice.dump import Dump, Site
 from ptxsplice.dump.layout import WARP
-from ptxsplice.dump.model import Dump, Site
 from ptxsplice.ir.model import Function
 from ptxsplice.probes.buffer_reading import Words
 from ptxsplice.probes.sites import ProbeSite, Sites

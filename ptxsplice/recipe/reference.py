@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ptxsplice import oracle
-from ptxsplice.dump import archive
-from ptxsplice.dump.model import Dump
+from ptxsplice.dump import Dump, archive
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.oracle.control import compared_memory
 from ptxsplice.plan import Plan, open_plan

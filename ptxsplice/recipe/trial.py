@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ptxsplice import oracle
 from ptxsplice.analysis.phases import Phase
 from ptxsplice.compare import Comparison, Finding, Tolerance, compare
-from ptxsplice.dump.model import Dump
+from ptxsplice.dump import Dump
 from ptxsplice.ir.model import Module
 from ptxsplice.oracle.control import compared_memory
 from ptxsplice.plan import Plan

@@ -9,7 +9,7 @@ from typing import Any
 
 from ptxsplice.analysis.phases import Phase, select
 from ptxsplice.compare import Comparison, Tolerance, write_html
-from ptxsplice.dump.model import Dump
+from ptxsplice.dump import Dump
 from ptxsplice.ir.model import Module
 from ptxsplice.oracle.control import compared_memory
 from ptxsplice.plan import Plan
