@@ -130,7 +130,9 @@ class CudaDevice:
             )
         except DriverError as error:
             hung = not str(error) and time.monotonic() - start >= seconds
-            raise _hang(entry, seconds) if hung else _fault(entry, str(error)) from None
+            raise (
+                _hang(entry, seconds) if hung else _fault(entry, str(error), cooperative)
+            ) from None
         return float(done["seconds"])
 
     def describe(self) -> dict[str, str]:
@@ -218,11 +220,13 @@ def _hang(entry: Function, seconds: int) -> Fault:
     )
 
 
-def _fault(entry: Function, cause: str) -> PtxspliceError:
+def _fault(entry: Function, cause: str, cooperative: bool) -> PtxspliceError:
     name = short(entry.name)
     if cause.startswith(("cuLaunchKernel", "cuFunc")):
         return PtxspliceError(
             f"the driver refuses to launch {name}: {cause}", hint="check its grid, block and shared"
         )
     cause = cause.partition("failed: ")[2] or cause or "the driver crashed"
-    return Fault(f"{name} faulted on the GPU: {cause}", hint=_FIND_IT)
+    needs_grid = not cooperative and "%envreg1" in entry.span.text  # cooperative groups read it
+    hint = f"if it syncs the grid, give its launch `cooperative = true`; {_FIND_IT}"
+    return Fault(f"{name} faulted on the GPU: {cause}", hint=hint if needs_grid else _FIND_IT)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from ptxsplice.emulator.clusters import ClusterBarrier
 from ptxsplice.emulator.memory.ordering import Ordering
-from ptxsplice.emulator.values import NONE, Array, any_lane, as_mask, simplified, uniform
+from ptxsplice.emulator.values import NONE, Array, any_lane, as_mask, distinct, simplified, uniform
 
 
 class _Barrier:
     """Counts warps, as the hardware does; a warp arrives once all its living threads have."""
 
-    def __init__(self, warps: int) -> None:
+    def __init__(self, warps: int, members: Array) -> None:
+        self.members = members  # the warps of its block
         self.coming = NONE  # lanes whose warp has not yet arrived
         self.held = NONE
         self.votes = NONE
@@ -21,16 +23,25 @@ class _Barrier:
 
 
 class Barriers:
-    def __init__(self, ordering: Ordering, warps: int) -> None:
+    def __init__(self, ordering: Ordering, warps: int, ranks: Array) -> None:
+        self.cluster = ClusterBarrier(ordering)
+        self._ranks = ranks
         self._ordering = ordering
         self._warps = warps
-        self._open: dict[int, _Barrier] = {}
+        self._open: dict[tuple[int, int], _Barrier] = {}  # by its block's rank, and its name
         self._released = NONE
         # For each released lane: how many threads took part, and how many of them voted true.
         self.voters = self.ayes = uniform(0, np.uint32)
 
     def arrive(self, name: int, lanes: Array, threads: Array, hold: bool, votes: Array) -> None:
-        barrier = self._open.setdefault(name, _Barrier(self._warps))
+        for rank, own in distinct(self._ranks, lanes):
+            if (rank, name) not in self._open:
+                self._open[rank, name] = _Barrier(self._warps, self._ranks == rank)
+            self._arrive(self._open[rank, name], own, threads, hold, votes)
+
+    def _arrive(
+        self, barrier: _Barrier, lanes: Array, threads: Array, hold: bool, votes: Array
+    ) -> None:
         barrier.coming = barrier.coming | lanes
         if hold:
             barrier.held = barrier.held | lanes
@@ -43,10 +54,12 @@ class Barriers:
         free = as_mask(self._released & lanes)
         if free is not NONE:
             self._released = as_mask(self._released & ~lanes)
-        return free
+        clustered = self.cluster.claim(lanes)
+        return free if clustered is NONE else as_mask(free | clustered)
 
     def settle(self, alive: Array) -> None:
         """Open every barrier that all have reached."""
+        self.cluster.settle(alive)
         for name, barrier in list(self._open.items()):
             coming = barrier.coming
             arrived = as_mask(_per_warp(coming) & ~_per_warp(alive & ~coming))
@@ -61,7 +74,9 @@ class Barriers:
     def explain(self, place: tuple[int, int, int], shape: tuple[int, int, int]) -> str:
         """Why one thread is still held."""
         block = place[0]
-        for name, barrier in self._open.items():
+        if np.broadcast_to(self.cluster.held, shape)[place]:
+            return "the cluster's barrier waits for every living thread of the cluster to arrive"
+        for (_, name), barrier in self._open.items():
             if np.broadcast_to(barrier.held, shape)[place]:
                 wanted = 32 * int(np.broadcast_to(barrier.wanted, shape)[place])
                 here = np.broadcast_to(barrier.coming | (barrier.arrivals > 0), shape)[block].sum()
@@ -71,7 +86,7 @@ class Barriers:
 
     def _release(self, barrier: _Barrier, alive: Array) -> bool:
         arrivals = barrier.arrivals
-        living = (_per_warp(alive) + 0 * arrivals).sum(axis=1, keepdims=True)
+        living = ((_per_warp(alive) & barrier.members) + 0 * arrivals).sum(axis=1, keepdims=True)
         wanted = np.where(barrier.wanted > 0, barrier.wanted, living)
         complete = (arrivals.sum(axis=1, keepdims=True) >= wanted) & (wanted > 0)
         if not complete.any():
@@ -86,6 +101,7 @@ class Barriers:
         self.ayes = np.where(freed, self._count(freed & barrier.votes), self.ayes)
         # A barrier of the whole block also orders what its exited warps did.
         everything = (barrier.wanted[..., 0] == 0) * np.int32(self._ordering.now)
+        everything = everything * barrier.members[..., 0]
         clock = simplified(np.maximum(barrier.clock, everything)[..., None])[..., 0]
         self._ordering.acquire(_per_warp(freed)[..., 0], clock)
         return True

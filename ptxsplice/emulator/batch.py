@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from ptxsplice.emulator.barriers import Barriers, Mbarrier
-from ptxsplice.emulator.findings import Finding
+from ptxsplice.emulator.clusters import RANK_SHIFT, ClusterExtents
+from ptxsplice.emulator.findings import Finding, at
 from ptxsplice.emulator.images import Image
 from ptxsplice.emulator.layout import Extents
 from ptxsplice.emulator.memory.ordering import Ordering
@@ -17,7 +19,7 @@ from ptxsplice.emulator.memory.races import Races
 from ptxsplice.emulator.memory.regions import DeviceMemory, Region
 from ptxsplice.emulator.memory.shared import SharedMemory
 from ptxsplice.emulator.program import Program
-from ptxsplice.emulator.values import NONE, Array, any_lane, as_mask
+from ptxsplice.emulator.values import NONE, Array, any_lane, as_mask, simplified
 from ptxsplice.plan.device import Dim3
 from ptxsplice.source import Fault
 
@@ -37,27 +39,61 @@ class Launch:
     images: dict[int, Image]
     checks: bool
     number: int  # of launches on the device, counting this one
+    cluster: Dim3 | None = None
+    workspace: int = 0  # the address at which a cooperative launch's blocks meet
+
+    @property
+    def cluster_shape(self) -> Dim3:
+        return self.cluster or (1, 1, 1)
+
+    @property
+    def cluster_blocks(self) -> int:
+        return math.prod(self.cluster_shape)
+
+    @property
+    def cluster_grid(self) -> Dim3:
+        x, y, z = (n // each for n, each in zip(self.grid, self.cluster_shape, strict=True))
+        return x, y, z
+
+    @property
+    def block_warps(self) -> int:
+        return -(-math.prod(self.block) // 32)
 
     @property
     def warps(self) -> int:
-        return -(-math.prod(self.block) // 32)
+        """Of a cluster, which is one block unless the launch says otherwise."""
+        return self.cluster_blocks * self.block_warps
 
     @cached_property
     def shared_extents(self) -> Extents:
-        return self.program.shared.extents(self.dynamic_bytes)
+        extents = self.program.shared.extents(self.dynamic_bytes)
+        return ClusterExtents(extents, self.cluster_blocks) if self.cluster_blocks > 1 else extents
+
+    def block_numbers(self, clusters: Array, ranks: Array) -> Array:
+        """In the grid, x fastest."""
+        outer = coordinates(clusters, self.cluster_grid)
+        inner = coordinates(ranks, self.cluster_shape)
+        x, y, z = (a * n + b for a, n, b in zip(outer, self.cluster_shape, inner, strict=True))
+        return np.asarray(x + self.grid[0] * (y + self.grid[1] * z))
 
 
 class Batch:
-    def __init__(self, launch: Launch, blocks: range) -> None:
+    """Arrays are [block, warp, lane], where a cluster counts as one block: see `clusters`."""
+
+    def __init__(self, launch: Launch, clusters: Sequence[int]) -> None:
         self.launch: Launch = launch
         self.checks = launch.checks
-        self.shape = len(blocks), launch.warps, 32
-        self.numbers: Array = np.arange(blocks.start, blocks.stop).reshape(-1, 1, 1)  # x is fastest
-        self.threads: Array = np.arange(32 * launch.warps).reshape(1, -1, 32)
+        self.shape = len(clusters), launch.warps, 32
+        self.clusters: Array = np.array(clusters).reshape(-1, 1, 1)  # their numbers; x is fastest
+        self.ranks = simplified(np.arange(launch.warps).reshape(1, -1, 1) // launch.block_warps)
+        self.own_shared: Array = self.ranks << RANK_SHIFT  # the address of each block's first byte
+        self.numbers = launch.block_numbers(self.clusters, self.ranks)
+        slots = np.arange(32 * launch.warps).reshape(1, -1, 32)
+        self.threads: Array = slots % (32 * launch.block_warps)  # each within its own block
         self.alive = as_mask(self.threads < math.prod(launch.block))
         self.specials: dict[str, Array] = {}
         self.ordering = Ordering(launch.warps)
-        self.barriers = Barriers(self.ordering, launch.warps)
+        self.barriers = Barriers(self.ordering, launch.warps, self.ranks)
         self.mbarriers: dict[int, Mbarrier] = {}  # by address
         self.span = launch.program.entry.span  # of the instruction being run
         self.changes = 0  # grows whenever anything outside the registers may have changed
@@ -85,7 +121,7 @@ class Batch:
 
     def fault(self, finding: Finding) -> Fault:
         (block, warp, lane), span = finding.place, self.span
-        where = coordinates(self.numbers[block, 0, 0], self.launch.grid)
+        where = coordinates(np.array(at(self.numbers, (block, warp, lane))), self.launch.grid)
         who = coordinates(self.threads[0, warp, lane], self.launch.block)
         message = (
             f"{finding.what} at line {span.line}, "

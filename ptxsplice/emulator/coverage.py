@@ -24,6 +24,7 @@ _FAMILIES = {
     "copies": ("Asynchronous copies", ""),
     "calls": ("Control", "calls to functions that the module does not define, such as `vprintf`"),
     "sync": ("Barriers and fences", ""),
+    "clusters": ("Clusters", ""),
     "mbarriers": ("mbarriers", ""),
     "warp": ("Warp exchange", "`redux` on `.f32`"),
     "tiles": ("Matrix moves", "`ldmatrix` and `stmatrix` other than `.m8n8` `.b16`"),
@@ -54,7 +55,7 @@ def page() -> str:
         *table,
         "\n## Instructions that are refused\n",
         textwrap.fill(absent, 100),
-        "\nSo are modules with 32-bit addresses, and entries that ask for clusters.",
+        "\nSo are modules with 32-bit addresses.",
         "\n## Special registers\n",
         textwrap.fill(_listed(specials.names()), 100),
     ]

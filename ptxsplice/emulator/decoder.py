@@ -193,11 +193,12 @@ class Decoder:
         elif target.space != "shared":
             address = program.symbols.address(target, generic)
         elif target.size:
-            address = program.shared.place(target) + generic * self.generic_base("shared")
+            start = program.shared.place(target) + generic * self.generic_base("shared")
+            return lambda group: group.batch.own_shared + start
         else:  # it follows all static variables, of which more may yet be met
             program.shared.note_dynamic(target)
             base = generic * self.generic_base("shared")
-            return lambda group: uniform(program.shared.dynamic_start + base, np.int64)
+            return lambda group: group.batch.own_shared + (program.shared.dynamic_start + base)
         fixed = uniform(address, np.int64)
         return lambda group: fixed
 

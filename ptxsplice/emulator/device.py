@@ -21,6 +21,7 @@ from ptxsplice.emulator.translation import Translation, translate
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.numerics import tensor_core
 from ptxsplice.plan.device import Bytes, Dim3, ImageFormat, TensorLayout
+from ptxsplice.plan.launches import required_cluster
 from ptxsplice.plan.linking import Linked
 from ptxsplice.source import PtxspliceError, Unsupported, folders, suggest
 
@@ -49,7 +50,7 @@ class CpuDevice:
         self._images: dict[int, Image] = {}
         self._symbols: dict[Module, Symbols] = {}
         self._translations: dict[Function, Translation] = {}
-        self._launches = 0
+        self._launches = self._workspace = 0
 
     def allocate(self, name: str, size: int) -> int:
         name = f"buffer {name}"
@@ -105,18 +106,21 @@ class CpuDevice:
         cluster: Dim3 | None = None,
         cooperative: bool = False,
     ) -> float:
-        if cooperative or cluster not in (None, (1, 1, 1)):
-            raise Unsupported("such a launch is unsupported on the CPU", hint="use --backend cuda")
         self.prepare(entry)
         if min(*grid, *block) < 1 or block[0] * block[1] * block[2] > 1024 or shared < 0:
             raise PtxspliceError(
                 f"no GPU launches a grid of {grid}, blocks of {block} and {shared} shared bytes",
                 hint="every extent is at least 1, and a block has at most 1,024 threads",
             )
+        cluster = cluster or required_cluster(entry)
+        if cluster and any(blocks % n for blocks, n in zip(grid, cluster, strict=True)):
+            message = f"the grid {grid} is no multiple of the cluster {cluster}"
+            raise PtxspliceError(message, hint="round the grid up")
         (program, steps), start = self._translations[entry], time.perf_counter()
         self._launches += 1
         state = self._memory, self._images, self._checks, self._launches
-        launch = Launch(program, grid, block, shared, _parameters(program, args), *state)
+        together = cluster, self._grid_workspace() if cooperative else 0
+        launch = Launch(program, grid, block, shared, _parameters(program, args), *state, *together)
         grids.run(launch, steps, self._workers)
         return time.perf_counter() - start
 
@@ -129,7 +133,7 @@ class CpuDevice:
         }
 
     def close(self) -> None:
-        self._memory = DeviceMemory()
+        self._memory, self._workspace = DeviceMemory(), 0
         self._images, self._symbols, self._translations = {}, {}, {}
 
     def watch(self, address: int, allow_undefined: bool = False) -> None:
@@ -153,6 +157,12 @@ class CpuDevice:
         """Which of a watched buffer's bytes were last given an undefined value."""
         marks, place = self._marks(address, size)
         return (marks.stored[place] & regions.UNDEFINED).astype(bool)
+
+    def _grid_workspace(self) -> int:
+        """What the driver gives a cooperative launch: its own size, then the grid's barrier."""
+        self._workspace = self._workspace or self.allocate("of the grid's barrier", 8)
+        self.write(self._workspace, np.array([8, 0], np.uint32).view(np.uint8))
+        return self._workspace
 
     def _marks(self, address: int, size: int) -> tuple[regions.Marks, slice]:
         region, place = self._memory.locate(address, size)

@@ -25,8 +25,8 @@ _RESIDENT_THREADS, _RESIDENT_BYTES = 170 * 2048, 1 << 30
 
 def run(launch: Launch, steps: Steps, cores: int) -> None:
     _keep_heap()
-    blocks = math.prod(launch.grid)
-    if launch.program.orders_blocks:
+    blocks = math.prod(launch.cluster_grid)  # a cluster runs as one wide block
+    if launch.program.orders_blocks or launch.workspace:
         cores = 1  # so that atomics take effect in the same order in every run
     if sys.platform != "linux":
         cores = 1  # elsewhere fork is missing, or unsafe with the system's BLAS
@@ -38,9 +38,10 @@ def run(launch: Launch, steps: Steps, cores: int) -> None:
         if part:
             with np.errstate(all="ignore"):
                 Scheduler(Batch(launch, part), steps, lambda: advance(0)).run()
-            advance(len(part))
+            advance(len(part) * launch.cluster_blocks)
 
-    with progress(f"{short(launch.program.entry.name, 40)}: blocks", blocks) as advance:
+    title = f"{short(launch.program.entry.name, 40)}: blocks"
+    with progress(title, blocks * launch.cluster_blocks) as advance:
         if cores > 1:
             workers.run(run_batch, count, cores, advance)
         else:
@@ -59,6 +60,8 @@ def _most_blocks(launch: Launch) -> int:
     # At worst a shared byte has a twin for its undefined bits, and each cell two times per warp.
     per_byte = 2 + 8 * launch.warps // program.narrowest_store
     memory = per_byte * launch.shared_extents.end + 2 * program.start.frame.size * threads
+    if launch.workspace:
+        return math.prod(launch.cluster_grid)
     if program.polls_blocks:
         return max(1, min(_RESIDENT_THREADS // threads, _RESIDENT_BYTES // memory))
     return max(1, min(_BATCH_THREADS // threads, _BATCH_BYTES // memory))

@@ -1,4 +1,4 @@
-"""Special registers. Each block is a cluster of its own, and time is a count of reads."""
+"""Special registers. Time is a count of reads."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ptxsplice.emulator.values import LANE, Array, simplified
 _Source = Callable[[Batch], Array | int]
 _TICK = 1000
 TIMERS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
-_ZERO = ("%envreg", "%pm", "%clock_hi", "%globaltimer_hi", "%smid", "%cluster_ctarank")
+_ZERO = ("%envreg", "%pm", "%clock_hi", "%globaltimer_hi", "%smid")
 _OWN = 1 << LANE
 
 _FIXED: dict[str, _Source] = {
@@ -28,18 +28,24 @@ _FIXED: dict[str, _Source] = {
     "%nsmid": lambda batch: 1,
     "%gridid": lambda batch: batch.launch.number,
     "%dynamic_smem_size": lambda batch: batch.launch.dynamic_bytes,
-    "%cluster_nctarank": lambda batch: 1,
-    "%is_explicit_cluster": lambda batch: 0,
+    "%cluster_ctarank": lambda batch: batch.ranks,
+    "%cluster_nctarank": lambda batch: batch.launch.cluster_blocks,
+    "%is_explicit_cluster": lambda batch: batch.launch.cluster is not None,
+    # Where cooperative groups look for the grid's barrier.
+    "%envreg1": lambda batch: batch.launch.workspace >> 32,
+    "%envreg2": lambda batch: batch.launch.workspace & 0xFFFFFFFF,
 }
 _BY_AXIS: dict[str, Callable[[Batch, int], Array | int]] = {
     "%tid": lambda batch, axis: coordinates(batch.threads, batch.launch.block)[axis],
     "%ntid": lambda batch, axis: batch.launch.block[axis],
     "%ctaid": lambda batch, axis: coordinates(batch.numbers, batch.launch.grid)[axis],
     "%nctaid": lambda batch, axis: batch.launch.grid[axis],
-    "%clusterid": lambda batch, axis: coordinates(batch.numbers, batch.launch.grid)[axis],
-    "%nclusterid": lambda batch, axis: batch.launch.grid[axis],
-    "%cluster_ctaid": lambda batch, axis: 0,
-    "%cluster_nctaid": lambda batch, axis: 1,
+    "%clusterid": lambda batch, axis: coordinates(batch.clusters, batch.launch.cluster_grid)[axis],
+    "%nclusterid": lambda batch, axis: batch.launch.cluster_grid[axis],
+    "%cluster_ctaid": lambda batch, axis: coordinates(batch.ranks, batch.launch.cluster_shape)[
+        axis
+    ],
+    "%cluster_nctaid": lambda batch, axis: batch.launch.cluster_shape[axis],
 }
 
 
@@ -65,9 +71,11 @@ def _source(name: str) -> _Source | None:
     vector, _, component = name.partition(".")
     if vector in _BY_AXIS and component in ("x", "y", "z"):
         return lambda batch: _BY_AXIS[vector](batch, "xyz".index(component))
+    if name in _FIXED:
+        return _FIXED[name]
     if re.sub(r"\d+(_64)?$", "", name) in _ZERO or (vector in _BY_AXIS and component == "w"):
         return lambda batch: 0
-    return _time if name in TIMERS else _FIXED.get(name)
+    return _time if name in TIMERS else None
 
 
 def _time(batch: Batch) -> int:

@@ -102,12 +102,6 @@ def _check_module(entry: Function) -> None:
         raise Unsupported(
             "the module has 32-bit addresses", entry.span, hint="build it with .address_size 64"
         )
-    if any(extent > 1 for extent in entry.directives.get("reqnctapercluster", ())):
-        raise Unsupported(
-            f"{short(entry.name)} runs in clusters, which are unsupported on the CPU backend",
-            entry.span,
-            hint="run it with --backend cuda",
-        )
 
 
 def _step(instruction: Instruction, decoder: Decoder) -> Step:

@@ -18,7 +18,7 @@ def entry(body, before=""):
 
 
 def test_all_that_is_unsupported_is_listed_before_the_run():
-    before = ".extern .func outside();\n.func inner() {\nbarrier.cluster.arrive; // one\n}"
+    before = ".extern .func outside();\n.func inner() {\ntcgen05.wait::st.sync.aligned; // one\n}"
     body = """st.global.u32 [%o], 1; call inner;
         tcgen05.wait::ld.sync.aligned; // two
         call outside; // three

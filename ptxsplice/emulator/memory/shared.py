@@ -7,6 +7,7 @@ import functools
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ptxsplice.emulator.clusters import ClusterExtents
 from ptxsplice.emulator.findings import Finding, at, first
 from ptxsplice.emulator.layout import Extents, aligned
 from ptxsplice.emulator.memory import tables
@@ -33,6 +34,8 @@ class SharedMemory:
         self.products: InFlight[Access] = InFlight()  # what wgmma is still reading
 
     def access(self, offsets: Array, size: int, mask: Array, span: Span, verb: str) -> Access:
+        if isinstance(self.extents, ClusterExtents):
+            offsets = self.extents.offsets(offsets, mask, verb)
         offsets = checked(simplified(offsets), size, mask, self.extents, verb)
         return Access(offsets, size, mask, span)
 

@@ -6,6 +6,7 @@ from ptxsplice.emulator.decoder import Builder, Decoder
 from ptxsplice.emulator.ops import (
     atomics,
     calls,
+    clusters,
     copies,
     lanewise,
     loads,
@@ -22,7 +23,7 @@ from ptxsplice.ir.model import Instruction
 from ptxsplice.source import Unsupported
 
 _FAMILIES = (
-    *(atomics, calls, copies, lanewise, loads, mbarriers),
+    *(atomics, calls, clusters, copies, lanewise, loads, mbarriers),
     *(mma, sync, textures, tiles, warp, wgmma),
 )
 # By the name of the row in the opcode table.

@@ -69,7 +69,10 @@ def _exit(group: Group) -> list[Group]:
 
 def _abort(what: str) -> Control:
     def run(group: Group) -> list[Group]:
-        raise Finding(what, group.lanes, hint="see which of the kernel's own checks leads here")
+        batch, hint = group.batch, "see which of the kernel's own checks leads here"
+        if "%envreg1" in batch.specials and not batch.launch.workspace:
+            hint = "the kernel looked for the grid's barrier: give its launch `cooperative = true`"
+        raise Finding(what, group.lanes, hint=hint)
 
     return Control(run)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ptxsplice.analysis.flow import flow
 from ptxsplice.emulator import scalar, undefined, values
+from ptxsplice.emulator.clusters import RANK_SHIFT
 from ptxsplice.emulator.decoder import (
     Builder,
     Decoder,
@@ -98,26 +99,22 @@ def _in_space(instruction: Instruction, decoder: Decoder) -> Run:
     read, write = decoder.read(source, "u32" if narrow else "u64"), decoder.write(target, "pred")
     others = [decoder.generic_base(other) >> SLOT_BITS for other in ("shared", "local", "const")]
     own = PARAM_SLOT if space == "param" else decoder.generic_base(space) >> SLOT_BITS
+    own_block = instruction.operation.qualified_spaces[0] in ("shared", "shared::cta")
 
     def run(group: Group) -> None:
         address = read(group)
         slot = values.bits_of(address).astype(np.uint64) >> SLOT_BITS
-        write(group, _derived(address, ~np.isin(slot, others) if not own else slot == own))
+        inside = ~np.isin(slot, others) if not own else slot == own
+        if own_block:
+            rank = values.bits_of(address).astype(np.uint32) >> RANK_SHIFT
+            inside = inside & (rank == group.batch.ranks)
+        write(group, _derived(address, inside))
 
     return run
 
 
 def _derived(source: Value, result: Array) -> Value:
     return values.spoiled(result, values.holes_of(source) != 0, values.origins_of([source]))
-
-
-def _in_block(instruction: Instruction, decoder: Decoder) -> Run:
-    """mapa. A block is a cluster of its own, so only rank 0 exists."""
-    type, (target, source, rank) = type_of(instruction.opcode), counted(instruction.operands, 3)
-    read, write = decoder.read(source, type), decoder.write(target, type)
-    read_rank = decoder.control(rank, "u32", "a block's rank")
-    origin = f"the mapa of line {instruction.line}, which names a block outside the cluster"
-    return lambda g: write(g, values.spoiled(read(g), read_rank(g) != 0, (origin,)))
 
 
 def _zero(type: str, instruction: Instruction, decoder: Decoder) -> Run:
@@ -131,8 +128,6 @@ BUILDERS: dict[str, Builder] = {
     "mov": _move,
     "cvta": _convert_address,
     "isspacep": _in_space,
-    "mapa": _in_block,
-    "getctarank": lambda instruction, decoder: _zero("u32", instruction, decoder),
     # A cache policy is opaque, and nothing here looks at it.
     "createpolicy": lambda instruction, decoder: _zero("b64", instruction, decoder),
     "prefetch prefetchu applypriority discard pmevent setmaxnreg": lambda *_: nothing,

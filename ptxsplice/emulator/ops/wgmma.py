@@ -94,7 +94,9 @@ def _tile(op: MatrixOp, role: str, operand: Operand, transposed: int, decoder: D
         lines_at = line if transposed else line + first
         chunks_at = chunk + first // per_chunk if transposed else chunk
         offsets = _addresses(descriptor.view(np.int64), lines_at, chunks_at, bool(transposed))
-        access = batch.shared.access(offsets, _CHUNK, group.warps, batch.span, "load")
+        access = batch.shared.access(
+            offsets + batch.own_shared, _CHUNK, group.warps, batch.span, "load"
+        )
         if batch.checks:
             batch.shared.products.start(access, access.mask)
         return values.moved(arrange, batch.shared.load(access, np.uint32))
