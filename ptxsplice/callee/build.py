@@ -1,30 +1,58 @@
-"""From a callee's file to its PTX: as it is, as stored beside its source, or through NVRTC."""
+"""From a callee's file to its PTX: as it is, as stored beside its source, or through NVRTC.
+
+Stored PTX begins with a stamp: a digest of all that it was made from and of itself, and the names
+of the files that the compiler read.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ptxsplice import ir
+from ptxsplice.callee import header, includes, names
 from ptxsplice.ir.model import Module
+from ptxsplice.probes.window import Window
+from ptxsplice.rewrite.interface import Abi
 from ptxsplice.source import PtxspliceError, Unsupported
 from ptxsplice.source.files import read_text, write_text
 from ptxsplice.toolchain import locate, nvrtc
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
 _OPTIONS = ("-rdc=true", "-std=c++17")
 _STAMP = "// ptxsplice.built "
+_STAMPED = re.compile(rf'{_STAMP}(?P<digest>\w+)(?: (?P<read>\[(?:"(?:\\.|[^"\\])*",? ?)*\]))?\n')
+_QUOTED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
+
+
+class Generated(NamedTuple):
+    """A cut's header, which takes the place of any copy on disk."""
+
+    abi: Abi
+    window: Window | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.abi.name}.h"
+
+    def meaning(self) -> tuple[str, ...]:
+        """What code that is compiled against it depends on, however the header is worded."""
+        marks = header.fingerprint(self.abi), header.constants_fingerprint(self.abi)
+        return self.name, *marks, repr(self.window)
 
 
 def is_ptx(path: Path) -> bool:
     return path.suffix.lower() == ".ptx"
 
 
-def load_callee(path: Path, target: str, headers: Mapping[str, str]) -> Module:
-    """A callee as PTX. `headers` are generated ones; they take the place of any copy on disk."""
+def load_callee(path: Path, target: str, headers: Sequence[Generated]) -> Module:
+    """A callee as PTX."""
     if not path.exists():
         raise PtxspliceError(
             f"there is no callee {path}", hint="check the path; `ptxsplice scaffold` writes a start"
@@ -37,26 +65,53 @@ def load_callee(path: Path, target: str, headers: Mapping[str, str]) -> Module:
             hint="declare the function with --extern (in a recipe, extern=) and link it on the "
             "AMD side, or give the same code as a .cu file",
         )
-    text, included = _sources(path, headers)
     stored = stored_path(path)
-    current = stored.is_file() and read_text(stored).startswith(_stamp(text, included, target))
-    if current:
-        return ir.load(stored)
-    if stored.is_file() and not nvrtc.available():
-        raise Unsupported(
-            f"{stored} was not built from today's {path.name} and its headers, and compiling "
-            "needs NVRTC, which is not installed",
-            hint=locate.INSTALL,
-        )
-    return ir.parse(_compile(path, text, headers, target), f"{path} as PTX")
+    if stored.is_file():
+        if _is_current(path, target, headers):
+            return ir.load(stored)
+        if not nvrtc.available():
+            raise Unsupported(
+                f"{stored} was not built from today's {path.name} and its headers, and compiling "
+                "needs NVRTC, which is not installed",
+                hint=locate.INSTALL,
+            )
+    with _explaining(headers):
+        ptx = nvrtc.compile_ptx(*_compilation(path, target, headers))
+    return ir.parse(ptx, f"{path} as PTX")
 
 
-def store_callee(path: Path, target: str, headers: Mapping[str, str]) -> Path:
+def store_callee(path: Path, target: str, headers: Sequence[Generated]) -> Path:
     """Compile CUDA source and keep the PTX beside it, for machines without NVRTC."""
-    text, included = _sources(path, headers)
-    ptx = _compile(path, text, headers, target)
-    write_text(stored_path(path), _stamp(text, included, target) + ptx, [path])
+    with _explaining(headers):
+        ptx, files = nvrtc.compile_and_list(*_compilation(path, target, headers))
+    if files is None and not includes.scan(path).complete:
+        raise Unsupported(
+            f"{path} includes a file by a macro, and this NVRTC does not say which",
+            hint="write the file's name in the #include, or do without stored PTX",
+        )
+    folder = path.resolve().parent
+    read = sorted({includes.name_from(folder, file.resolve()) for file in files or ()})
+    digest = _digest(path, target, headers, read, ptx)
+    write_text(stored_path(path), f"{_STAMP}{digest} {json.dumps(read)}\n{ptx}", [path])
     return stored_path(path)
+
+
+def is_usable_name(abi: Abi) -> bool:
+    """Whether the header compiles under the cut's name. NVRTC has the last word, if it is there."""
+    if names.is_taken(abi.name):
+        return False
+    other = replace(abi, prototype=replace(abi.prototype, name=names.alternative(abi.name)))
+    return _compiles(abi) or not _compiles(other)
+
+
+def _compiles(abi: Abi) -> bool:
+    source = f'#include "{abi.name}.h"\n__device__ void {abi.name}::body(const In&, Out&) {{}}'
+    headers = {f"{abi.name}.h": header.cuda_code(abi, None)}
+    try:
+        nvrtc.compile_ptx(source, "name.cu", abi.function.module.target, headers, _OPTIONS)
+    except PtxspliceError:
+        return False
+    return True
 
 
 def stored_path(path: Path) -> Path:
@@ -65,36 +120,83 @@ def stored_path(path: Path) -> Path:
 
 def callee_files(path: Path) -> list[Path]:
     """A callee's file and those that it includes: inputs, which no output may overwrite."""
-    return [path, *(path.parent / name for name in _sources(path, {})[1])]
+    if is_ptx(path):
+        return [path]
+    return [path, stored_path(path), *includes.scan(path).files.values()]
 
 
-def _sources(path: Path, generated: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """A source's text, and every header of its own that it reaches, by relative name."""
+def _compilation(
+    path: Path, target: str, headers: Sequence[Generated]
+) -> tuple[str, str, str, dict[str, str], list[str]]:
     text = read_text(path)
-    included: dict[str, str] = {}
+    if not text.strip():
+        raise PtxspliceError(f"{path} is empty", hint="`ptxsplice scaffold` writes a start")
+    codes = {each.name: header.cuda_code(*each) for each in headers}
+    return text, str(path), target, codes, [*_OPTIONS, f"-I{path.resolve().parent}"]
+
+
+@contextlib.contextmanager
+def _explaining(headers: Sequence[Generated]) -> Iterator[None]:
+    """Add what the compiler cannot know to its refusal."""
+    try:
+        yield
+    except nvrtc.MissingInclude as error:
+        if headers:
+            offered = " or ".join(each.name for each in headers)
+            error.hint = f"the generated header is {offered}; {error.hint}"
+        raise
+    except PtxspliceError:
+        for each in headers:
+            names.require_free(each.abi.name)
+        raise
+
+
+def _is_current(path: Path, target: str, headers: Sequence[Generated]) -> bool:
+    text = read_text(stored_path(path))
+    stamp = _STAMPED.match(text)
+    if stamp is None:
+        return False
+    if stamp["read"] is None:
+        return stamp["digest"] == _first_edition_digest(path, target, headers)
+    try:
+        read = json.loads(stamp["read"])
+    except ValueError:
+        return False
+    return stamp["digest"] == _digest(path, target, headers, read, text[stamp.end() :])
+
+
+def _digest(
+    path: Path, target: str, headers: Sequence[Generated], read: Sequence[str], ptx: str
+) -> str:
+    """Of the files that were read, and of any that the source's text might read now."""
+    named = includes.scan(path, [each.name for each in headers]).files
+    listed = [path.resolve().parent / name for name in read]
+    made_from = [
+        read_text(path),
+        sorted((name, read_text(file)) for name, file in named.items()),
+        [read_text(file) if os.path.isfile(file) else None for file in listed],
+        sorted(each.meaning() for each in headers),
+    ]
+    return hashlib.sha256(repr((made_from, target, _OPTIONS, ptx)).encode()).hexdigest()
+
+
+def _first_edition_digest(path: Path, target: str, headers: Sequence[Generated]) -> str | None:
+    """That of version 0.1.0, which followed only `#include "name"` beside the including file.
+
+    None where the source reaches other files too, since the digest says nothing of them.
+    """
+    generated = {each.name: header.first_edition(*each) for each in headers}
+    text, included = read_text(path), dict[str, str]()
     pending = [("", text)]
-    while pending:
-        folder, including = pending.pop()
-        for written in _INCLUDE.findall(including):
+    for folder, including in pending:
+        for written in _QUOTED_INCLUDE.findall(including):
             name = written if written in generated else os.path.normpath(Path(folder, written))
             if name not in included and (name in generated or (path.parent / name).is_file()):
                 included[name] = generated.get(name) or read_text(path.parent / name)
                 pending.append((os.path.dirname(name), included[name]))
-    return text, included
-
-
-def _compile(path: Path, text: str, headers: Mapping[str, str], target: str) -> str:
-    if not text.strip():
-        raise PtxspliceError(f"{path} is empty", hint="`ptxsplice scaffold` writes a start")
-    options = [*_OPTIONS, f"-I{path.resolve().parent}"]
-    try:
-        return nvrtc.compile_ptx(text, str(path), target, headers, options)
-    except PtxspliceError as error:
-        if headers and "open source file" in error.message:
-            error.hint = f"the generated header is {' or '.join(headers)}; {error.hint}"
-        raise
-
-
-def _stamp(text: str, included: Mapping[str, str], target: str) -> str:
+    reached = includes.scan(path, generated)
+    covered = {includes.name_from(path.parent, path.parent / name) for name in included}
+    if not reached.complete or not reached.files.keys() <= covered:
+        return None
     content = repr((text, sorted(included.items()), target, _OPTIONS))
-    return f"{_STAMP}{hashlib.sha256(content.encode()).hexdigest()}\n"
+    return hashlib.sha256(content.encode()).hexdigest()

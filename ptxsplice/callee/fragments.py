@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ptxsplice.analysis.phases import Phase, op_of
 from ptxsplice.callee.maps import expression
+from ptxsplice.isa import TYPES
 from ptxsplice.isa.fragments import Fragment, fragment
-from ptxsplice.isa.matrix import ELEMENT_BITS
 from ptxsplice.rewrite.interface import Place
 
 _DECODED = ("f16", "bf16", "tf32", "e4m3", "e5m2", "f32", "f64", "s32")
@@ -108,7 +108,7 @@ def _layout(place: Place) -> Fragment:
 
 
 def _element(held: Fragment) -> str:
-    if held.type in _DECODED and held.bits == ELEMENT_BITS[held.type]:
+    if held.type in _DECODED and held.bits == TYPES[held.type].bits:
         return held.type
     return f"integer<{held.bits}, {'true' if held.type in ('s8', 's4') else 'false'}>"
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ptxsplice.callee import members
+from ptxsplice.callee import members, names
 from ptxsplice.callee.fragments import FragmentType, accumulator_places, fragment_type
 from ptxsplice.probes.window import Window
 from ptxsplice.rewrite import report
@@ -17,15 +17,6 @@ from ptxsplice.source import PtxspliceError, Unsupported, suggest
 
 LANGUAGES = ("cuda", "hip")
 
-_CPP_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-# The function's name is also its namespace's: no keyword, and nothing that the header declares.
-_RESERVED = re.compile(
-    r"and|asm|auto|bool|break|case|catch|char|class|const|continue|default|delete|do|double|else"
-    r"|enum|explicit|export|extern|false|float|for|friend|goto|if|inline|int|long|main|mutable"
-    r"|namespace|new|not|operator|or|private|protected|public|register|return|short|signed|sizeof"
-    r"|static|struct|switch|template|this|throw|true|try|typedef|typename|union|unsigned|using"
-    r"|virtual|void|volatile|while|xor|ptxsplice|body|shared|pick|In|Out|Returned|P\d+_[A-D]"
-)
 _COMMENT = re.compile(r"(?:^|  ) *//.*", re.MULTILINE)
 
 
@@ -34,6 +25,25 @@ def header(abi: Abi, language: str = "cuda", window: Window | None = None) -> st
 
     With a `window`, its probe calls can also store into the host's buffer.
     """
+    if language == "cuda":
+        names.require_free(abi.name)
+    return _header(abi, language, window, first_edition=False)
+
+
+def cuda_code(abi: Abi, window: Window | None) -> str:
+    """What a CUDA callee is compiled against, if it includes its header."""
+    return code_of(_header(abi, "cuda", window, first_edition=False))
+
+
+def first_edition(abi: Abi, window: Window | None) -> str:
+    """The CUDA header's code as version 0.1.0 wrote it, which its stored callees are stamped with.
+
+    The template marks all that has been added since, and the rest of it must not change.
+    """
+    return code_of(_header(abi, "cuda", window, first_edition=True))
+
+
+def _header(abi: Abi, language: str, window: Window | None, first_edition: bool) -> str:
     _check(abi, language)
     probes = _probes(abi)
     given, taken = members.inputs(abi), members.outputs(abi, [*probes.values()])
@@ -56,6 +66,8 @@ def header(abi: Abi, language: str = "cuda", window: Window | None = None) -> st
         pointers=POINTERS,
         word=_word,
         fingerprint=fingerprint(abi),
+        constants=constants_fingerprint(abi),
+        first_edition=first_edition,
     )
 
 
@@ -80,7 +92,20 @@ def fingerprint(abi: Abi) -> str:
     types = [*members.inputs(abi).types, *members.outputs(abi, []).types]
     maps = [(kind.element, kind.maps) for kind in types]
     slots = [tuple(slot) for slot in (*abi.prototype.arguments, *abi.prototype.results)]
-    return hashlib.sha256(repr((slots, maps)).encode()).hexdigest()[:16]
+    return _digest(slots, maps)
+
+
+def constants_fingerprint(abi: Abi) -> str:
+    """What compiled code has taken from the header and is never told again: the inputs that it
+    works out itself, the layouts of what is not passed, and the meaning of each exit code."""
+    known = [(k.member.name, k.member.type, k.code, k.operands) for k in members.known(abi)]
+    types = [*members.withheld(abi).types, *_probes(abi).values()]
+    layouts = [(kind.name, kind.element, kind.registers, kind.extents, kind.maps) for kind in types]
+    return _digest(known, layouts, [each.kind for each in abi.exits])
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 def code_of(generated: str) -> str:
@@ -107,10 +132,7 @@ def _check(abi: Abi, language: str) -> None:
         raise PtxspliceError(
             f"there is no language {language!r}", hint=suggest(language, LANGUAGES)
         )
-    if not _CPP_NAME.fullmatch(abi.name) or _RESERVED.fullmatch(abi.name):
-        raise PtxspliceError(
-            f"{abi.name} cannot name a C++ function", hint="give the callee another name"
-        )
+    names.require_identifier(abi.name)
     slots = (*abi.prototype.arguments, *abi.prototype.results)
     if abi.function.module.address_size != 64 or any(slot.size > 8 for slot in slots):
         raise Unsupported(
@@ -136,17 +158,17 @@ def _probes(abi: Abi) -> dict[str, FragmentType]:
 
 
 def _window_code(
-    abi: Abi, names: list[str], window: Window
+    abi: Abi, phases: list[str], window: Window
 ) -> Iterator[tuple[str, list[str], str]]:
     """A preprocessor condition, the phases that it turns on, and their functions."""
     from ptxsplice.probes.window_header import probe_functions
 
     if window.layout == "d4r":  # it holds one phase at a time
-        for name in names:
+        for name in phases:
             code = probe_functions(abi.function, name, window, abi.policy)
             yield f"PTXSPLICE_PROBES == {name[1:]}", [name], code
-    elif names:
-        yield "PTXSPLICE_PROBES", names, probe_functions(abi.function, None, window, abi.policy)
+    elif phases:
+        yield "PTXSPLICE_PROBES", phases, probe_functions(abi.function, None, window, abi.policy)
 
 
 def _word(slot: Slot) -> str:

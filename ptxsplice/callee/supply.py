@@ -7,16 +7,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ptxsplice.callee.build import is_ptx, load_callee
-from ptxsplice.callee.header import code_of, fingerprint, header
+from ptxsplice.callee.build import Generated, load_callee
+from ptxsplice.callee.header import code_of, constants_fingerprint, fingerprint, first_edition
 from ptxsplice.callee.link import Guest, link
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.probes.window import Window
 from ptxsplice.rewrite.calls import Prototype
 from ptxsplice.rewrite.interface import Abi
 from ptxsplice.source import Edit, PtxspliceError, Span
+from ptxsplice.source.files import read_text
 
-_MARK = re.compile(r"// ptxsplice\.interface (\w+) (\w+)")
+_MARK = re.compile(r"// ptxsplice\.(?P<kind>interface|constants) (?P<name>\w+) (?P<digest>\w+)")
+_INPUTS = re.compile(r"^struct In \{$.*?^\};$", re.MULTILINE | re.DOTALL)
 
 
 class Call(NamedTuple):
@@ -39,13 +41,13 @@ def supply(
     guests = []
     for source, own in by_source(calls).items():
         if made := [call for call in own if call.made]:
-            generated = {} if is_ptx(source) else headers(own, window)
-            module = load_callee(source, caller.module.target, generated)
+            module = load_callee(source, caller.module.target, headers(own, window))
             guests.append((Guest(module, [call.prototype for call in made]), made))
     names = [*reserved, *(call.prototype.name for call in calls)]
     edits += link(caller, [guest for guest, _ in guests], names)
     for guest, made in guests:
-        _check_marks(guest.module, [call.abi for call in made if call.abi])
+        for abi in (call.abi for call in made if call.abi):
+            _check_marks(guest.module, abi)
     return edits
 
 
@@ -58,10 +60,9 @@ def by_source(calls: Iterable[Call]) -> dict[Path, list[Call]]:
     return found
 
 
-def headers(calls: Iterable[Call], window: Window | None) -> dict[str, str]:
-    """What a CUDA source that defines these callees is compiled against, by file name."""
-    abis = [call.abi for call in calls if call.abi]
-    return {f"{abi.name}.h": code_of(header(abi, "cuda", window)) for abi in abis}
+def headers(calls: Iterable[Call], window: Window | None) -> list[Generated]:
+    """What a CUDA source that defines these callees is compiled against."""
+    return [Generated(call.abi, window) for call in calls if call.abi]
 
 
 def _distinct(module: Module, calls: Sequence[Call]) -> list[Call]:
@@ -80,16 +81,36 @@ def _distinct(module: Module, calls: Sequence[Call]) -> list[Call]:
     return list(found.values())
 
 
-def _check_marks(module: Module, abis: Sequence[Abi]) -> None:
+def _check_marks(module: Module, abi: Abi) -> None:
     """PTX that was compiled against another cut's header may fit the call and still misread it."""
     marks = list(_MARK.finditer(module.text))
-    for abi in abis:
-        own = [mark for mark in marks if mark[1] == abi.name]
-        for mark in own or (marks if abi.name not in module.functions else ()):
-            if mark[2] != fingerprint(abi):
-                raise PtxspliceError(
-                    f"{abi.name} was compiled against a header for another interface: its "
-                    "arguments or results have other meanings or layouts now",
-                    Span(module.source, *mark.span()),
-                    hint="write the header again with `ptxsplice scaffold`, and compile it anew",
-                )
+    own = [mark for mark in marks if mark["name"] == abi.name]
+    marks = own or (marks if abi.name not in module.functions else [])
+    for kind, today, what in (
+        ("interface", fingerprint, "for another interface: its arguments or results have other"),
+        ("constants", constants_fingerprint, "whose constants have changed: they have other"),
+    ):
+        stated = [mark for mark in marks if mark["kind"] == kind]
+        wanted = today(abi) if stated else None
+        if stale := next((mark for mark in stated if mark["digest"] != wanted), None):
+            raise _stale(abi, f"{what} values or layouts now", Span(module.source, *stale.span()))
+    first_edition_only = marks and all(mark["kind"] == "interface" for mark in marks)
+    if first_edition_only and _constants_changed(abi, Path(module.source.name).parent):
+        raise _stale(abi, "whose constants have changed", Span(module.source, *marks[0].span()))
+
+
+def _constants_changed(abi: Abi, folder: Path) -> bool:
+    """The first edition of the header left no mark of its constants, but it may still be there."""
+    path = folder / f"{abi.name}.h"
+    text = read_text(path) if path.is_file() else ""
+    if [mark["kind"] for mark in _MARK.finditer(text)] != ["interface"]:
+        return False
+    return _INPUTS.findall(code_of(text)) != _INPUTS.findall(first_edition(abi, None))
+
+
+def _stale(abi: Abi, why: str, at: Span) -> PtxspliceError:
+    return PtxspliceError(
+        f"{abi.name} was compiled against a header {why}",
+        at,
+        hint="write the header again with `ptxsplice scaffold`, and compile it anew",
+    )

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from ptxsplice import ir
 from ptxsplice.analysis.phases import find_phases
-from ptxsplice.callee import build, supply
+from ptxsplice.callee import build, names, supply
 from ptxsplice.callee.header import header, skeleton
 from ptxsplice.ir.model import Function
+from ptxsplice.plan import Launch, open_plan
 from ptxsplice.recipe.anchors import open_kernel
 from ptxsplice.recipe.loading import Layer, load_recipe
 from ptxsplice.recipe.model import VERSION, Cut, Recipe
@@ -45,10 +46,12 @@ def scaffold(
 ) -> list[Path]:
     """Write a recipe for one cut, its header, and a callee that compiles. Nothing is overwritten.
 
-    A `hip` callee is only declared in the spliced module, whose dialect is then `zluda`.
+    A `hip` callee is only declared in the spliced module, whose dialect is then `zluda`. A `name`
+    that the language has taken, such as `exp`, still names the file; the function is `port_exp`.
     """
     folder, hip = Path(folder), language == "hip"
-    function = ir.open_function(module, entry)
+    planned = plan and _relative(plan, folder)
+    function, block = _launched(module, entry, plan, block)
     name = name or "port_" + re.sub(r"[^a-z0-9]+", "_", region.lower())
     source = f"{name}.{'hip' if hip else 'cu'}"
     cut = Cut(
@@ -67,9 +70,14 @@ def scaffold(
         cuts=[cut if hip or cut.function_name == name else replace(cut, name=name)],
         dialect=dialect or ("zluda" if hip else "ptx"),
         block=block and tuple(block),
-        plan=plan and _relative(plan, folder),
+        plan=planned,
     )
     (abi,) = interfaces(recipe, function)
+    if not build.is_usable_name(abi):
+        name = names.alternative(name)
+        renamed = replace(cut, extern=name) if hip else replace(cut, name=name)
+        recipe = replace(recipe, cuts=[renamed])
+        (abi,) = interfaces(recipe, function)
     texts = {
         folder / "recipe.py": _recipe_text(_anchored(recipe, function, abi)),
         folder / f"{name}.h": header(abi, language),
@@ -119,6 +127,38 @@ def renew(layer: Layer, *, language: str | None = None, compile: bool = False) -
         for source, own in supply.by_source(calls).items()
         if compile and not build.is_ptx(source)
     ]
+
+
+def _launched(
+    module: StrPath, entry: str | None, plan: StrPath | None, block: Sequence[int] | None
+) -> tuple[Function, Sequence[int] | None]:
+    """The kernel and its block. What the user leaves out is the plan's, where it has only one."""
+    try:
+        launches = open_plan(plan).launches if plan else ()
+    except PtxspliceError:  # it is still to be filled in, and `verify` will say what is missing
+        launches = ()
+    entries = {launch.entry for launch in launches}
+    try:
+        function = ir.open_function(module, entry)
+    except PtxspliceError:
+        if entry or len(entries) != 1:
+            raise
+        function = ir.open_function(module, *entries)
+    blocks = {launch.block for launch in launches if _runs(launch, function)}
+    if block and blocks and blocks != {(*block, 1, 1)[:3]}:
+        raise PtxspliceError(
+            f"{plan} launches {function.name} with the block "
+            f"{' and '.join(map(str, sorted(blocks)))}, not only {tuple(block)}",
+            hint="leave --block out, or correct the plan",
+        )
+    return function, block or (blocks.pop() if len(blocks) == 1 else None)
+
+
+def _runs(launch: Launch, function: Function) -> bool:
+    try:
+        return ir.select_function(function.module, launch.entry) is function
+    except PtxspliceError:
+        return False
 
 
 def _relative(path: StrPath, folder: Path) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ptxsplice.ir.glue import Glue
-from ptxsplice.ir.operands import TYPE_BITS
+from ptxsplice.isa import TYPES
 
 # The arguments that say where results go, for the ways back through memory.
 POINTERS = {"local": "local_results", "shared": "shared_results"}
@@ -23,7 +23,7 @@ class Slot(NamedTuple):
 
     @property
     def size(self) -> int:
-        return TYPE_BITS[self.type] // 8
+        return TYPES[self.type].bits // 8
 
     @property
     def access(self) -> str:
@@ -150,7 +150,7 @@ def _receive(glue: Glue, slots: Iterable[tuple[Slot, str]], into: Mapping[str, N
         if (register := into.get(slot.name)) is None:
             continue
         # ptxas 13.0 was seen to drop a load whose destination is a vector register's component.
-        if TYPE_BITS[register.type] in (32, 64) and "." not in register.name:
+        if TYPES[register.type].bits in (32, 64) and "." not in register.name:
             word = register.name
         else:
             word = _halves(glue) if slot.type == "b128" else glue.temporary(slot.type)

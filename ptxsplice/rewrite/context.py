@@ -12,9 +12,8 @@ from typing import Literal, NamedTuple
 
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.ir.glue import Glue
-from ptxsplice.ir.model import Instruction, Opcode
+from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import (
-    TYPE_BITS,
     Address,
     Element,
     Immediate,
@@ -121,8 +120,9 @@ class Contexts:
 
     def _uses_kernel_parameters(self, instruction: Instruction) -> bool:
         """Other than by a load. In a `.func`, a bare `.param` would mean that function's own."""
-        text, name, _ = instruction.opcode
-        return ".param" in text and name not in ("ld", "st") and self._flow.function.is_entry
+        operation = instruction.operation
+        otherwise = "param" in operation.spaces and operation.name not in ("ld", "st")
+        return otherwise and self._flow.function.is_entry
 
     def needs(self, instruction: Instruction) -> list[Context]:
         found: list[Context] = []
@@ -159,7 +159,7 @@ class Contexts:
             if instruction.opcode.name != "cvta":
                 raise _cannot_move(instruction, "uses the kernel's parameter space")
             operands.append(_stand_in(word(self._to_generic(instruction))))
-            opcode = f"{'sub' if 'to' in instruction.opcode.modifiers else 'add'}.u{self._bits}"
+            opcode = f"{'sub' if 'to' in instruction.operation.flags else 'add'}.u{self._bits}"
         results = instruction.results
         shown = [
             show(operand, _keeping_stand_ins(written if place < results else read))
@@ -187,7 +187,7 @@ class Contexts:
             return Context("address", variable, 0, 64)
         if variable.space == "param":
             raise _cannot_move(at, f"reaches the function's own parameter {variable.name}")
-        if any(word.partition("::")[0] == variable.space for word in at.opcode.modifiers):
+        if variable.space in at.operation.spaces:
             return Context("address", variable, 0, 32 if variable.space == "shared" else self._bits)
         return Context("generic", variable, 0, self._bits)
 
@@ -209,27 +209,31 @@ class Contexts:
             base = glue.computed("cvt.u64.u32", type_, base)
         distance = word(self._to_generic(at))
         generic = _stand_in(glue.computed(f"add.u{self._bits}", type_, base, distance))
-        kept = tuple(word for word in at.opcode.modifiers if not word.startswith("param"))
         return replace(
             at,
-            opcode=Opcode(".".join(("ld", *kept)), "ld", kept),
+            opcode=at.opcode._replace(text=in_space(at, "generic")),
             operands=(at.operands[0], Address(generic, address.offset)),
         )
 
 
 def _loads_parameter(instruction: Instruction) -> bool:
-    opcode = instruction.opcode
-    return opcode.name == "ld" and ".param" in opcode.text and len(instruction.operands) > 1
+    return instruction.opcode.name == "ld" and instruction.operation.space == "param"
+
+
+def in_space(access: Instruction, space: str) -> str:
+    """The opcode of a load or store, for another state space than the one that it names."""
+    (named,) = access.operation.qualified_spaces
+    return access.opcode.text.replace(f".{named}", "" if space == "generic" else f".{space}", 1)
 
 
 def _loads(at: Instruction, variable: Variable, offset: int) -> list[tuple[Register, Context]]:
     """One Context for each register that an `ld.param` fills."""
-    type_ = next(word for word in reversed(at.opcode.modifiers) if word in TYPE_BITS)
-    bits, loads = TYPE_BITS[type_], []
+    type_ = at.operation.type
+    bits, loads = type_.bits, []
     for lane, register in enumerate(leaves(at.operands[:1])):
         if isinstance(register, Register):
             wide = max(register.bits, 32)
-            narrow = "" if bits == wide else f"{'s' if type_[0] == 's' else 'u'}{bits}"
+            narrow = "" if bits == wide else f"{'s' if type_.signed else 'u'}{bits}"
             loads.append(
                 (register, Context("load", variable, offset + lane * bits // 8, wide, narrow))
             )

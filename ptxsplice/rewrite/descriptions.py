@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ptxsplice.analysis.affine import Affine, Parameter, Rest, term_name
-from ptxsplice.analysis.conditions import type_bits
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.phases import Phase
 from ptxsplice.analysis.reaching import Value
@@ -56,7 +55,7 @@ class Descriptions:
         if (
             address and load.opcode.name in ("ld", "ldu") and register in items
         ):  # each item of a vector has its own
-            address = address.plus(Affine(items.index(register) * type_bits(load) // 8))
+            address = address.plus(Affine(items.index(register) * load.operation.type.bits // 8))
         how = f" by {load.opcode.name}" * (load.opcode.name not in ("ld", "ldu"))
         return f"loaded{how} from {reads[0].space} memory" + (f" at {address}" if address else "")
 
@@ -70,7 +69,7 @@ class Descriptions:
             if (writer := value.instruction) is not None:
                 if phase := self._phase_of.get(writer):
                     return f"{phase.name}'s result"
-                if not (spaces := flow.effects[writer.index].info.loads):
+                if not (spaces := writer.operation.loads):
                     older += self._read_by(writer)
                 elif spaces[0] != "param":
                     loaded = loaded or f"{spaces[0]} memory"

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from ptxsplice.analysis.addresses import Access
 from ptxsplice.analysis.affine import Term, term_name
 from ptxsplice.analysis.flow import flow
-from ptxsplice.ir.effects import info
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import leaves
 from ptxsplice.ir.printer import show
@@ -33,7 +32,7 @@ def duties(region: Region, crossing: Crossing, block: tuple[int, ...] | None) ->
     found: dict[_Key, list[Instruction]] = {}
     extents: dict[_Key, list[range | None]] = {}
     for instruction in region.instructions:
-        row = facts.effects[instruction.index].info
+        row = instruction.operation
         if row.pure:
             continue
         for key in _actions(instruction, crossing):
@@ -60,7 +59,7 @@ def _rank(duty: Duty) -> int:
 
 
 def _actions(instruction: Instruction, crossing: Crossing) -> Iterator[_Key]:
-    name, row = instruction.opcode.name, info(instruction)
+    name, row = instruction.opcode.name, instruction.operation
     if row.sync in ("barrier", "cluster"):
         yield "barrier", f"reach each `{_plain(instruction)}`, as other warps wait there"
     elif row.sync in ("mbarrier", "fence"):

@@ -152,9 +152,9 @@ class Legality:
     def _fences(self) -> Iterator[Reason]:
         fence = None
         for instruction in self._wgmma:
-            if "fence" in instruction.opcode.modifiers:
+            if instruction.operation.name == "wgmma.fence":
                 fence = instruction
-            elif fence and "mma_async" in instruction.opcode.modifiers:
+            elif fence and instruction.operation.name == "wgmma.mma_async":
                 text = f"the wgmma of line {instruction.line} needs its fence on line {fence.line}"
                 yield Reason(fence.index, instruction.index + 1, text, instruction, True)
                 fence = None
@@ -163,9 +163,9 @@ class Legality:
         """The registers of a `tcgen05.ld` are filled only at the next wait."""
         load = None
         for instruction in (i for i in self._instructions if i.opcode.name == "tcgen05"):
-            if "ld" in instruction.opcode.modifiers:
+            if instruction.operation.name.startswith("tcgen05.ld"):
                 load = load or instruction
-            elif load and "wait::ld" in instruction.opcode.modifiers:
+            elif load and instruction.operation.name == "tcgen05.wait::ld":
                 text = f"the load of line {load.line} is in flight until line {instruction.line}"
                 yield Reason(load.index, instruction.index + 1, text, load, True)
                 load = None

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from ptxsplice.analysis.flow import Flow, flow
 from ptxsplice.ir.glue import Glue, fresh_stem, identifier, word_type
-from ptxsplice.ir.model import Function, Instruction, Opcode
+from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import (
-    TYPE_BITS,
     Address,
     Immediate,
     Not,
@@ -23,13 +22,14 @@ from ptxsplice.ir.operands import (
     Vector,
 )
 from ptxsplice.ir.printer import show
+from ptxsplice.isa import TYPES
 from ptxsplice.rewrite import returning
 from ptxsplice.rewrite.calls import POINTERS, Named, Prototype, Slot, laid_out
 from ptxsplice.rewrite.interface import Abi
 from ptxsplice.source import Edit, PtxspliceError, Unsupported, suggest
 from ptxsplice.syntax import scan
 
-_TYPE = re.compile(r"[bsuf]\d+(?:x\d)?|bf16(?:x2)?|tf32|pred|u?e\dm\d(?:x\d)?|row|col")
+_POSITIONAL = frozenset({*TYPES, "row", "col"})
 _ONE_TYPE = frozenset(
     {"add", "sub", "mul", "mad", "div", "rem", "min", "max", "and", "or", "xor", "mov", "setp"}
 )
@@ -65,7 +65,7 @@ def rewrite(
         for each in function.body.instructions
         if not any(abi.region.holds(each.index) for abi in skip)
     ]
-    found = [each for each in outside if matches(pattern, each.opcode)]
+    found = [each for each in outside if matches(pattern, each.opcode.text)]
     if len(found) != count:
         near = suggest(pattern, dict.fromkeys(each.opcode.text for each in outside))
         raise PtxspliceError(
@@ -98,15 +98,12 @@ def rewrite(
     return Rewritten(edits, prototype)
 
 
-def matches(pattern: str, opcode: Opcode) -> bool:
-    name, *words = pattern.strip().split(".")
-    if not fnmatchcase(opcode.name, name):
-        return False
-    types = iter([word for word in opcode.modifiers if _TYPE.fullmatch(word)])
-    return all(
-        any(
-            fnmatchcase(own, word) for own in (types if _TYPE.fullmatch(word) else opcode.modifiers)
-        )
+def matches(pattern: str, opcode: str) -> bool:
+    """A pattern is about an opcode's spelling, so it is matched word by word, undecoded."""
+    (name, *words), (own_name, *own) = pattern.strip().split("."), opcode.split(".")
+    in_order = iter([word for word in own if word in _POSITIONAL])
+    return fnmatchcase(own_name, name) and all(
+        any(fnmatchcase(each, word) for each in (in_order if word in _POSITIONAL else own))
         for word in words
     )
 
@@ -161,7 +158,7 @@ def _items(operand: Operand) -> tuple[Operand, ...]:
 
 def _call(glue: Glue, function: Function, at: Instruction, name: str, dialect: str) -> Prototype:
     facts = flow(function)
-    row = facts.effects[at.index].info
+    row = at.operation
     carry = row.reads_carry or row.writes_carry
     if row.flow or row.asynchronous or carry or function.body.carry in _live_flag(facts, at):
         raise Unsupported(
@@ -208,7 +205,7 @@ def _source(glue: Glue, function: Function, at: Instruction, operand: Operand) -
         case Address(Register() as base, offset, ()):
             type_ = f"u{base.bits}"
             return Named(glue.computed(f"add.{type_}", type_, base.name, offset), type_)
-        case Address(Variable() as base, offset, ()) if base.space in at.opcode.modifiers:
+        case Address(Variable() as base, offset, ()) if base.space in at.operation.spaces:
             type_ = "u32" if base.space == "shared" else f"u{function.module.address_size}"
             return Named(glue.computed(f"mov.{type_}", type_, f"{base.name}+{offset}"), type_)
     raise Unsupported(
@@ -218,16 +215,15 @@ def _source(glue: Glue, function: Function, at: Instruction, operand: Operand) -
 
 def _constant_type(at: Instruction, constant: Immediate) -> str:
     """The type in which an instruction takes a constant; refused where that is in any doubt."""
-    _, name, modifiers = at.opcode
-    types = [word for word in modifiers if word in TYPE_BITS]
-    widest = max((TYPE_BITS[word] for word in types), default=32) * (1 + ("wide" in modifiers))
+    name, types, wide = at.operation.name, at.operation.types, at.operation.mode == "wide"
+    widest = max((each.bits for each in types), default=32) * (1 + wide)
     if constant.kind != "int" and widest in (32, 64) and len(set(types)) == 1:
         return f"f{widest}"
     if constant.kind == "f32":
         return "f32"
     if constant.kind == "int" and widest <= 32:
         return "b32"
-    if constant.kind == "int" and "wide" not in modifiers and name in _ONE_TYPE:
+    if constant.kind == "int" and not wide and name in _ONE_TYPE:
         return "b64"
     if constant.kind == "int" and name in ("shl", "shr") and constant is not at.operands[1]:
         return "b32"

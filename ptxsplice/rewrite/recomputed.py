@@ -21,10 +21,9 @@ from ptxsplice.rewrite.context import Context, Contexts
 MOST_STEPS = 16
 
 _ARITHMETIC = frozenset(
-    {"add", "sub", "mul", "mad", "neg", "min", "max", "setp", "selp", "cvt", "cvta"}
+    {"add", "sub", "mul", "mad", "neg", "min", "max", "setp", "selp", "cvt", "cvt.pack", "cvta"}
     | {"and", "or", "xor", "not", "shl", "shr", "bfe", "bfi", "lop3", "prmt"}
 )
-_NOT_PLAIN = re.compile(r"\.(?:cc|b?f\d|tf32|u?e\dm\d)")  # the carry flag, or floating point
 _STEADY = re.compile(r"%(?:n?tid|n?ctaid)\.[xyz]|%laneid|%lanemask_\w+|%dynamic_smem_size")
 
 
@@ -90,13 +89,15 @@ class Formulas:
         return found
 
     def _is_plain(self, instruction: Instruction) -> bool:
-        text, name, _ = instruction.opcode
+        operation = instruction.operation
+        name = operation.name
         if instruction.guard is not None:
             return False
         if name == "ld":
             place = self._contexts.parameter_at(instruction)
             return place is not None and self._is_visible(place[0])
-        if name != "mov" and (name not in _ARITHMETIC or _NOT_PLAIN.search(text)):
+        inexact = operation.writes_carry or any(each.floating for each in operation.types)
+        if name != "mov" and (name not in _ARITHMETIC or inexact):
             return False
         for leaf in leaves(instruction.operands):
             if isinstance(leaf, Special) and not _STEADY.fullmatch(leaf.name):

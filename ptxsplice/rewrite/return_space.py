@@ -80,8 +80,8 @@ def _busy(facts: Flow, region: Region, block: tuple[int, ...] | None) -> Iterato
             "return space cannot be proved free in a .func", hint="leave --return-space out"
         )
     near = _unseparated(facts, region)
-    for instruction, effects in zip(facts.instructions, facts.effects, strict=True):
-        if instruction.index not in near and not effects.info.asynchronous:
+    for instruction in facts.instructions:
+        if instruction.index not in near and not instruction.operation.asynchronous:
             continue
         for access in facts.addresses(block).accesses(instruction.index):
             if access.variable and access.extent:
@@ -129,12 +129,13 @@ def _met_with(facts: Flow, walls: set[int]) -> list[int]:
     ).reached
     if all(map(together, walls)):
         return []
-    barriers = (i for i, effects in enumerate(facts.effects) if effects.info.sync == "barrier")
+    barriers = (each.index for each in facts.instructions if each.operation.sync == "barrier")
     return [index for index in barriers if not together(index)]
 
 
 def _is_wall(instruction: Instruction) -> bool:
-    _, name, modifiers = instruction.opcode
-    whole = len(instruction.operands) == 1 and isinstance(instruction.operands[0], Immediate)
-    is_sync = name in ("bar", "barrier") and "sync" in modifiers
-    return is_sync and whole and "warp" not in modifiers and instruction.guard is None
+    """Whether every thread of the block waits here. One with a count of threads stops only some."""
+    if instruction.operation.name not in ("bar", "barrier") or instruction.guard:
+        return False
+    named = instruction.named
+    return "threads" not in named and isinstance(named["barrier"], Immediate)

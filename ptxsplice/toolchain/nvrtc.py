@@ -31,6 +31,10 @@ _BUILTINS = "nvrtc-builtins64_*.dll" if _WINDOWS else "libnvrtc-builtins.so.*"
 _ON_THE_LOADERS_PATH = ("libnvrtc.so.13", "libnvrtc.so.12")
 
 
+class MissingInclude(PtxspliceError):
+    """The source includes a file that NVRTC cannot find."""
+
+
 @functools.cache
 def _library() -> ctypes.CDLL | None:
     for path in locate.libraries(_LIBRARY):
@@ -167,4 +171,5 @@ def _refusal(name: str, texts: Mapping[str, str], log: str) -> PtxspliceError:
         hint = "NVRTC has CUDA's headers but not the host's: for <cstdint>, take <cuda/std/cstdint>"
         if not any((folder / "cuda/std").is_dir() for folder in locate.include_folders()):
             hint = f"for CUDA's headers and libcu++, {locate.INSTALL}"
+        return MissingInclude(message, span, hint=hint)
     return PtxspliceError(message, span, hint=hint)

@@ -5,7 +5,7 @@ import pytest
 
 from ptxsplice import ir
 from ptxsplice.callee import build
-from ptxsplice.callee.header import code_of, header, skeleton
+from ptxsplice.callee.header import skeleton
 from ptxsplice.source import PtxspliceError, Unsupported
 from ptxsplice.toolchain import nvrtc
 from tests.callee.kernels import BACKENDS, MIDDLE, MIXED, interface, outcome, spliced
@@ -78,7 +78,7 @@ def test_a_hip_source_cannot_be_linked(tmp_path):
 def test_stored_ptx_is_used_only_while_it_is_current(tmp_path, monkeypatch):
     abi, path = interface(), tmp_path / "middle.cu"
     path.write_text(MIDDLE)
-    build.store_callee(path, "sm_80", {"middle.h": code_of(header(abi))})
+    build.store_callee(path, "sm_80", [build.Generated(abi)])
     monkeypatch.setattr(nvrtc, "_library", lambda: None)
     assert np.array_equal(outcome(spliced(abi, path)), outcome(ir.parse(MIXED)))
     for other, source in ((interface(returns="local"), MIDDLE), (abi, MIDDLE + "\n")):
@@ -89,7 +89,7 @@ def test_stored_ptx_is_used_only_while_it_is_current(tmp_path, monkeypatch):
 def test_ptx_of_an_older_header_is_refused_although_its_signature_fits(tmp_path):
     path = tmp_path / "middle.cu"
     path.write_text(MIDDLE)
-    stored = build.store_callee(path, "sm_80", {"middle.h": code_of(header(interface()))})
+    stored = build.store_callee(path, "sm_80", [build.Generated(interface())])
     assert "middle" in spliced(interface(), stored).functions
     text = MIXED.replace(".param .u32 extra", ".param .u32 gap, .param .u32 extra")
     with pytest.raises(PtxspliceError, match="another interface"):

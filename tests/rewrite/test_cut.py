@@ -205,9 +205,9 @@ def test_instructions_become_snippets_or_calls():
 
 def test_a_pattern_takes_modifiers_in_any_order_but_not_types():
     (convert,) = kernel("cvt.rn.ftz.f32.s32 %f0, %r0;").entries[0].body.instructions[3:]
-    assert patterns.matches("cvt.ftz.rn.f32.s32", convert.opcode)
-    assert not patterns.matches("cvt.s32.f32", convert.opcode)
-    assert not patterns.matches("cvt.rz", convert.opcode)
+    assert patterns.matches("cvt.ftz.rn.f32.s32", convert.opcode.text)
+    assert not patterns.matches("cvt.s32.f32", convert.opcode.text)
+    assert not patterns.matches("cvt.rz", convert.opcode.text)
 
 
 @pytest.mark.parametrize(
