@@ -13,9 +13,16 @@ from ptxsplice.cli._common import PATH, backend_option, json_option, model_optio
 @click.option("-o", "--output", type=PATH, metavar="OUT.npz", required=True, help="The result.")
 @backend_option
 @model_option
+@click.option("--fuse", is_flag=True, help="On the GPU, fuse mul and add as programs do.")
 @json_option
 def command(
-    plan: Path, module: Path | None, output: Path, backend: str, model: str | None, as_json: bool
+    plan: Path,
+    module: Path | None,
+    output: Path,
+    backend: str,
+    model: str | None,
+    fuse: bool,
+    as_json: bool,
 ) -> None:
     """Run a plan's launches in order, and store its outputs with their evidence.
 
@@ -26,7 +33,7 @@ def command(
     """
     from ptxsplice.session import run
 
-    result = run(plan, output, backend=backend, model=model, module=module)
+    result = run(plan, output, backend=backend, model=model, module=module, fuse=fuse)
     evidence = result.evidence
     if as_json:
         print_json(evidence.to_json())

@@ -41,7 +41,10 @@ class CudaDevice:
     Clusters and cooperative launches need `launch_attributes`, which needs cuda-bindings.
     """
 
-    def __init__(self, ordinal: int = 0, *, launch_attributes: bool = False) -> None:
+    def __init__(
+        self, ordinal: int = 0, *, launch_attributes: bool = False, fuse: bool = False
+    ) -> None:
+        self._fuse = fuse
         self._attributes = launch_attributes
         self._link: Link | None
         self._link, card = acquire(ordinal)
@@ -137,11 +140,12 @@ class CudaDevice:
 
     def describe(self) -> dict[str, str]:
         driver = f"{self._driver // 1000}.{self._driver % 1000 // 10}"
+        fusion = f"--fmad={str(self._fuse).lower()}"
         return {
             "backend": "cuda",
             "device": self._card["product"],
             "model": self._card["arch"],
-            "toolchain": f"ptxas {ptxas.version()} --fmad=false, CUDA driver {driver}",
+            "toolchain": f"ptxas {ptxas.version()} {fusion}, CUDA driver {driver}",
         }
 
     def close(self) -> None:
@@ -203,7 +207,9 @@ class CudaDevice:
 
     def _assembled(self, module: Module, *options: str) -> ptxas.Assembly:
         arch = ptxas.arch_for(module.text, self.target.capability)
-        return ptxas.assemble(module.text, arch, name=module.source.name, options=options)
+        return ptxas.assemble(
+            module.text, arch, name=module.source.name, options=options, fuse=self._fuse
+        )
 
 
 def _require_definitions(linked: Linked) -> None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ptxsplice import ir
 from ptxsplice.ir.model import Function, Module
+from ptxsplice.numerics.tensor_core import MODELS
 from ptxsplice.plan import allowed, arena, values
 from ptxsplice.plan.arguments import Argument, Pointer, Scalar, Struct, require_room
 from ptxsplice.plan.device import TENSOR_MAP_ALIGNMENT
@@ -44,6 +45,7 @@ class Plan:
     tensor_maps: Sequence[TensorMap] = ()
     link: Sequence[StrPath | Module] = ()  # further modules
     allow: Sequence[int | str] = ()  # lines whose findings are accepted: 68, "kernel.cu:12"
+    model: str | None = None  # the CPU's tensor-core arithmetic, if not that of `.target`
     product: str | None = None  # the one card that may run it
     device: int = 0  # which card of the host
     path: Path | None = None  # the file that it was read from
@@ -62,6 +64,7 @@ class Plan:
             tensor_maps=_listed(self.tensor_maps, TensorMap, "tensor_maps"),
             link=tuple(link),
             allow=allowed.normal(self.allow),
+            model=None if self.model is None else values.choice(self.model, "model", MODELS),
             product=None if self.product is None else values.text(self.product, "product"),
             device=values.whole(self.device, "device"),
         )

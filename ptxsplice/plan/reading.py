@@ -22,7 +22,7 @@ from ptxsplice.source.files import StrPath
 FORMAT = 1
 
 _PLAN = (
-    *("format", "module", "link", "allow", "product", "device"),
+    *("format", "module", "link", "allow", "model", "product", "device"),
     *("buffers", "images", "tensor_maps", "variables", "launch"),
 )
 _MEMORY = ("dtype", "shape", "size", "file", "data", "output", "probe", "pointers")
@@ -56,6 +56,7 @@ def load_plan(path: StrPath) -> Plan:
             tensor_maps=[_tensor_map(name, table) for name, table in _named(top, "tensor_maps")],
             link=[locate(name) for name in (link if isinstance(link, list) else [link])],
             allow=top.get("allow", ()),
+            model=top.get("model"),
             product=top.get("product"),
             device=top.get("device", 0),
             path=path,

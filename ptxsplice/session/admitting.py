@@ -53,16 +53,21 @@ def admit(
     return admit_on(opened, [cards[plan.device] for plan in opened], check_registers)
 
 
-def admitted_device(plan: Plan, backend: str, model: str | None) -> Device:
+def admitted_device(plan: Plan, backend: str, model: str | None, fuse: bool = False) -> Device:
     """The device for a plan, once the plan is known to fit. One backend never stands in."""
     on_gpu = values.choice(backend, "backend", ("cpu", "cuda")) == "cuda"
     model = None if model is None else values.text(model, "model").lower()
+    if fuse and not on_gpu:
+        raise PtxspliceError(
+            "only ptxas knows which `mul` and `add` it fuses, so the CPU cannot",
+            hint="use --fuse with --backend cuda",
+        )
     if on_gpu:
         cuda.warm_up(plan.device)
     check_launches(plan)
     for name, size in allocations(plan):
         limits.BUFFER_BYTES.check(size, name)
-    return _gpu(plan, model) if on_gpu else _cpu(plan, model)
+    return _gpu(plan, model, fuse) if on_gpu else _cpu(plan, model or plan.model)
 
 
 def _target(name: Target | StrPath, device: int) -> Target:
@@ -86,14 +91,14 @@ def _cpu(plan: Plan, model: str | None) -> Device:
     return CpuDevice(model)
 
 
-def _gpu(plan: Plan, model: str | None) -> Device:
+def _gpu(plan: Plan, model: str | None, fuse: bool) -> Device:
     from ptxsplice.cuda.device import CudaDevice
 
     with contextlib.ExitStack() as on_failure:
         together = any(
             each.cooperative or each.cluster_for(plan.entry(each)) for each in plan.launches
         )
-        device = CudaDevice(plan.device, launch_attributes=together)
+        device = CudaDevice(plan.device, launch_attributes=together, fuse=fuse)
         on_failure.callback(device.close)
         card = device.target
         if model is not None and model != card.arch:

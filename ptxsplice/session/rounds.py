@@ -28,7 +28,8 @@ from ptxsplice.source.files import StrPath
 class Session:
     """Admits a plan, compiles its module and fills its memory; nothing is launched yet.
 
-    Use it in a `with` statement, or call `close`.
+    Use it in a `with` statement, or call `close`. With `fuse`, the GPU backend lets ptxas fuse
+    `mul` and `add`, as programs do.
     """
 
     def __init__(
@@ -38,9 +39,10 @@ class Session:
         backend: str = "cpu",
         model: str | None = None,
         module: StrPath | Module | None = None,
+        fuse: bool = False,
     ) -> None:
         self.plan = open_plan(plan, module)
-        self.device = admitted_device(self.plan, backend, model)
+        self.device = admitted_device(self.plan, backend, model, fuse)
         self._module_hash = hashlib.sha256(self.plan.open_module().text.encode()).hexdigest()
         self._closed = False
         self._bindings = SessionBindings(self.plan, self.device)

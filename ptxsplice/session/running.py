@@ -17,6 +17,7 @@ def run(
     backend: str = "cpu",
     model: str | None = None,
     module: StrPath | Module | None = None,
+    fuse: bool = False,
 ) -> Result:
     """Run every launch in order, and return the outputs; with `output`, store them as `.npz`."""
     original = open_plan(plan)
@@ -28,7 +29,7 @@ def run(
                 f"{opened.name} has no output, so there would be nothing to store",
                 hint="add `output = true` to a buffer",
             )
-    with Session(opened, backend=backend, model=model) as session:
+    with Session(opened, backend=backend, model=model, fuse=fuse) as session:
         session.launch()
         result = session.result()
     if output is not None:
