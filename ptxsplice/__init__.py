@@ -19,7 +19,7 @@ _EXPORTS = {
     "d4r.hook": "d4r_recipe",
     "d4r.making": "make_ptx",
     "d4r.payloads": "import_payload",
-    "d4r.plans": "import_capture",
+    "d4r.plans": "import_capture import_launches",
     "dump": "Dump",
     "ir": "Module load parse",
     "ir.checking": "check fmt",
@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from ptxsplice.d4r.hook import d4r_recipe
     from ptxsplice.d4r.making import make_ptx
     from ptxsplice.d4r.payloads import import_payload
-    from ptxsplice.d4r.plans import import_capture
+    from ptxsplice.d4r.plans import import_capture, import_launches
     from ptxsplice.dump import Dump
     from ptxsplice.ir import Module, load, parse
     from ptxsplice.ir.checking import check, fmt
@@ -138,6 +138,7 @@ __all__ = [
     "free_windows",
     "header",
     "import_capture",
+    "import_launches",
     "import_payload",
     "load",
     "load_plan",

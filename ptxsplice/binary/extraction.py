@@ -163,6 +163,6 @@ def _written(
     if output is None:
         return module
     path = Path(output, module.name)
-    with whole_file(path, [binary]) as file:
+    with whole_file(path, [binary], backup=True) as file:
         file.write(text)
     return replace(module, path=path)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from ptxsplice.cli._common import PATH, entry_option, extents
+from ptxsplice.source import PtxspliceError
 
 _module_option = click.option(
     "--module",
@@ -13,7 +14,7 @@ _module_option = click.option(
     help="The original kernel's PTX, or a folder of modules.  [default: $D4R_DLSS_PTX_DIR]",
 )
 _launch_option = click.option(
-    "--launch", type=int, metavar="N", help="The launch's number, where the dump holds several."
+    "--launch", type=int, metavar="N", help="The launch's number, where there are several."
 )
 
 
@@ -36,27 +37,48 @@ def command() -> None:
 
 @command.command()
 @click.argument("folder", type=PATH)
-@click.option("-o", "--output", type=PATH, required=True, metavar="PLAN.toml", help="The plan.")
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    required=True,
+    metavar="PLAN.toml",
+    help="The plan, or a folder for several.",
+)
 @_module_option
 @click.option("--dump", type=PATH, metavar="DIR", help="A launch dump, which has the images.")
+@click.option("--log", type=PATH, metavar="FILE", help="The run's log, which has the samplers.")
 @_launch_option
 @click.option(
-    "--expected", type=PATH, metavar="OUT.npz", help="Also write the dump's results, to compare."
+    "--expected", type=PATH, metavar="OUT.npz", help="Also write the recorded results, to compare."
 )
-def capture(folder: Path, output: Path, **options: Any) -> None:
-    """Write a plan that replays a capture.
+def capture(folder: Path, output: Path, launch: int | None, **options: Any) -> None:
+    """Write a plan that replays a captured launch, or one for each launch of a whole capture.
 
     \b
-    Example:
+    Examples:
       ptxsplice import capture replay-000017-enc3 --module ptx --dump dumps -o enc3.toml
+      ptxsplice import capture frame --module ptx -o plans
     """
-    from ptxsplice.d4r.plans import import_capture
+    from ptxsplice.d4r.captures import launch_folders
+    from ptxsplice.d4r.plans import import_capture, import_launches
 
-    imported = import_capture(folder, output, **options)
-    names = [each.name + " (output)" * each.output for each in imported.plan.memories]
-    click.echo(f"{output}: {imported.plan.launches[0].entry} on {', '.join(names) or 'no memory'}")
-    for note in imported.notes:
-        click.echo(f"note: {note}", err=True)
+    launches = len(launch_folders(folder))
+    to_folder = output.is_dir() or (launches and output.suffix.lower() != ".toml")
+    if launch is None and (launches > 1 or to_folder):
+        whole = import_launches(folder, output, **options)
+        plans, failed = whole.plans, whole.failed
+    else:
+        plans, failed = (import_capture(folder, output, launch=launch, **options),), ()
+    for each in plans:
+        names = ", ".join(m.name + " (output)" * m.output for m in each.plan.memories)
+        click.echo(f"{each.path}: {each.plan.launches[0].entry} on {names or 'no memory'}")
+        for note in each.notes:
+            click.echo(f"note: {note}", err=True)
+    if failed:
+        raise PtxspliceError(
+            "\n".join([f"{len(failed)} of {launches} launches have no plan:", *failed])
+        )
 
 
 @command.command()

@@ -6,6 +6,7 @@ import click
 
 from ptxsplice.cli._common import PATH, extents, json_option, print_json
 from ptxsplice.d4r.making import make_ptx
+from ptxsplice.d4r.review import KINDS
 
 
 @click.command("make-ptx")
@@ -21,6 +22,13 @@ from ptxsplice.d4r.making import make_ptx
     "--ptx-dir", type=PATH, metavar="DIR", help="The modules.  [default: $D4R_DLSS_PTX_DIR]"
 )
 @click.option("--strict", is_flag=True, help="On any warning, write nothing and exit with 1.")
+@click.option(
+    "--allow",
+    "--waive",
+    multiple=True,
+    metavar="KIND",
+    help=f"A check that stays a warning under --strict: {', '.join(KINDS)}. May be repeated.",
+)
 @click.option(
     "--block",
     metavar="X,Y,Z",
@@ -40,6 +48,7 @@ def command(
     recipe: Path | None,
     ptx_dir: Path | None,
     strict: bool,
+    allow: tuple[str, ...],
     block: tuple[int, ...] | None,
     grid: tuple[int, ...] | None,
     as_json: bool,
@@ -52,7 +61,10 @@ def command(
     Example:
       D4R_DLSS_PTX_DIR=ptx ptxsplice make-ptx cuda_dldn_engine_swin_enc3_kernel enc3.ptx --strict
     """
-    made = make_ptx(kernel, output, recipe, ptx_dir=ptx_dir, strict=strict, block=block, grid=grid)
+    kinds = [kind.strip() for each in allow for kind in each.split(",")]
+    made = make_ptx(
+        kernel, output, recipe, ptx_dir=ptx_dir, strict=strict, allow=kinds, block=block, grid=grid
+    )
     if as_json:
         print_json({"output": str(output), **made.to_json()})
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from ptxsplice.source.files import StrPath, read_bytes, read_text
 from ptxsplice.toolchain.ptxas import line_span
 
 _MANIFEST = "manifest.txt"
+_WINDOWS_RESULTS = "gpu-output"
 _FORMS = {
     "kernel": "NAME",
     "launch": "GX GY GZ BX BY BZ SHARED",
@@ -50,6 +52,20 @@ class Capture:
     images: dict[int, str] = field(default_factory=dict)  # texture or surface
 
     @property
+    def number(self) -> int | None:
+        """The launch's place in its run, which the folder's name gives."""
+        return launch_number(self.folder)
+
+    @property
+    def root(self) -> Path | None:
+        """The whole capture that it is a part of, with `replay`, `dump` and `run` in it."""
+        parent = Path(os.path.abspath(self.folder)).parent
+        return Path(os.path.normpath(self.folder / "../..")) if parent.name == "replay" else None
+
+    def handle(self, offset: int) -> int:
+        return int.from_bytes((self.arguments or b"")[offset : offset + 8], "little")
+
+    @property
     def files(self) -> list[Path]:
         named = [self.folder / _MANIFEST, self.folder / "args.bin"]
         return named + [allocation.file for allocation in self.allocations.values()]
@@ -67,6 +83,21 @@ class Dumped(NamedTuple):
     delta: int
     shape: tuple[int, ...]  # width, height and channels
     format: int  # a CUarray_format
+
+
+def launch_number(folder: Path) -> int | None:
+    named = re.match(r"replay-(\d+)-", folder.resolve().name)
+    return int(named[1]) if named else None
+
+
+def launch_folders(folder: StrPath) -> list[Path]:
+    """The launches of a whole capture or of its `replay` folder, in order; none for one launch."""
+    path = Path(folder)
+    if (path / _MANIFEST).exists():
+        return []
+    inside = path / "replay" if (path / "replay").is_dir() else path
+    found = [manifest.parent for manifest in inside.glob(f"*/{_MANIFEST}")]
+    return sorted(found, key=lambda each: (launch_number(each) or 0, each.name))
 
 
 def read_capture(folder: StrPath) -> Capture:
@@ -167,11 +198,39 @@ def dumped(file: Path) -> Dumped | None:
     )
 
 
+def dumped_in(folder: Path) -> list[Dumped]:
+    return [found for file in sorted(folder.glob("*.bin")) if (found := dumped(file))]
+
+
+def windows_results(capture: Capture, folder: Path) -> list[Dumped]:
+    """What d4r on Windows leaves in `gpu-output`, given that folder or the one above it."""
+    if folder.resolve().name != _WINDOWS_RESULTS:
+        folder = folder / _WINDOWS_RESULTS
+    results: dict[int, Dumped] = {}
+    for offset, (number, delta) in sorted(capture.pointers.items()):
+        file, base = folder / f"alloc-{number}.bin", capture.allocations[number].base
+        if number not in results and file.is_file():
+            launch = capture.number or 0
+            results[number] = Dumped(
+                file, launch, capture.kernel, offset, "buffer", base, delta, (), -1
+            )
+    return list(results.values())
+
+
+def results_beside(capture: Capture) -> list[Dumped]:
+    """The launch's results where d4r puts them by itself; none if they are not there."""
+    files = dumped_in(capture.root / "dump") if capture.root else []
+    own = [each for each in files if (each.launch, each.kernel) == (capture.number, capture.kernel)]
+    return own or windows_results(capture, capture.folder)
+
+
 def read_launch(
     folder: StrPath, kernel: str, launch: int | None = None, capture: Capture | None = None
 ) -> list[Dumped]:
     """The files of one launch of a kernel: that asked for, the only one, or the capture's."""
-    everything = [found for file in sorted(Path(folder).glob("*.bin")) if (found := dumped(file))]
+    if capture and (results := windows_results(capture, Path(folder))):
+        return results
+    everything = dumped_in(Path(folder))
     files = [found for found in everything if found.kernel == kernel]
     if not files:
         kernels = dict.fromkeys(found.kernel for found in everything)
@@ -179,9 +238,10 @@ def read_launch(
             f"{folder} holds no launch dump of {kernel}", hint=suggest(kernel, kernels, most=4)
         )
     numbers = sorted({found.launch for found in files})
-    named = re.match(r"replay-(\d+)-", capture.folder.resolve().name) if capture else None
-    if launch is None:
-        launch = int(named[1]) if named else numbers[0] if len(numbers) == 1 else None
+    if launch is None and capture:
+        launch = capture.number
+    if launch is None and len(numbers) == 1:
+        launch = numbers[0]
     if launch not in numbers:
         raise PtxspliceError(
             f"{folder} holds launches {', '.join(map(str, numbers[:20]))} of {kernel}"

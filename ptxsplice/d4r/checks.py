@@ -9,15 +9,16 @@ from collections.abc import Sequence
 from ptxsplice import ir
 from ptxsplice.analysis.flow import flow
 from ptxsplice.d4r import slots, stage_checks
+from ptxsplice.d4r.defaults import ENC0
 from ptxsplice.d4r.lines import Line, code_of, span_of
 from ptxsplice.d4r.loading import DEBUG
-from ptxsplice.d4r.review import Change, Review, listed
+from ptxsplice.d4r.review import Change, Kind, Review, listed
 from ptxsplice.d4r.rounding import check_roundings
 from ptxsplice.d4r.spec import KEYS, MODES, Spec, mode_of
 from ptxsplice.d4r.splice import Splice
 from ptxsplice.ir import Function, Instruction
 from ptxsplice.ir.operands import Label, Register
-from ptxsplice.rewrite.dialect import zluda_objection
+from ptxsplice.rewrite.dialect import Objection, Zluda
 from ptxsplice.source import PtxspliceError, Source, Unsupported, suggest
 from ptxsplice.toolchain import ptxas
 
@@ -33,7 +34,7 @@ def review(
 ) -> Review:
     """Everything that looks wrong with a recipe's result, which is called `name`."""
     found = Review()
-    _check_keys(spec, found)
+    _check_keys(spec, kernel, found)
     if spec.get("sust"):
         _check_stores_left(source, result, found)
     try:
@@ -61,7 +62,7 @@ def review(
     return found
 
 
-def _check_keys(spec: Spec, found: Review) -> None:
+def _check_keys(spec: Spec, kernel: str, found: Review) -> None:
     for key in spec:
         if key not in KEYS:
             found.warn("key", f"the key {key!r} means nothing", None, suggest(str(key), KEYS))
@@ -69,6 +70,9 @@ def _check_keys(spec: Spec, found: Review) -> None:
     if ignored:
         message = f"{listed(ignored)} is ignored, since {used} comes first"
         found.warn("key", message, None, "keep one mode")
+    if used == "cut_call" and "call" not in spec and kernel != ENC0:
+        message = "cut_call has no call, so it gets enc0's, with enc0's registers"
+        found.warn("key", message, None, "give the text that replaces the lines as call=...")
 
 
 def _check_stores_left(source: Source, result: Splice, found: Review) -> None:
@@ -123,14 +127,11 @@ def _check_registers(change: Change, found: Review) -> None:
                 undefined[name] = reader
             elif change.kept.issuperset(writers):
                 stale.setdefault(name, reader)
-    for kind, readers, what in (
+    faults: list[tuple[Kind, dict[str, Instruction], str]] = [
         ("undefined", undefined, "read but left undefined"),
-        (
-            "stale",
-            stale,
-            "an old value is read, since the recipe removes the later write",
-        ),
-    ):
+        ("stale", stale, "an old value is read, since the recipe removes the later write"),
+    ]
+    for kind, readers, what in faults:
         if names := sorted(readers, key=lambda name: readers[name].index):
             found.warn(
                 kind,
@@ -170,12 +171,13 @@ def _reads_of_removed_writes(change: Change) -> list[tuple[Instruction, str]]:
 
 def _check_dialect(change: Change, found: Review) -> None:
     """ZLUDA's objections are only notes: they are known from its source, not from running it."""
-    objections: dict[str, Instruction] = {}
+    judge = Zluda(change.old)
+    objections: dict[Objection, Instruction] = {}
     for instruction in change.added:
-        if "%d4r_" not in instruction.span.text and (why := zluda_objection(instruction)):
-            objections.setdefault(why, instruction)
-    for why, instruction in objections.items():
-        if not why.startswith("ptxas"):
+        if "%d4r_" not in instruction.span.text and (objection := judge.objection(instruction)):
+            objections.setdefault(objection, instruction)
+    for (who, why), instruction in objections.items():
+        if who == "zluda":
             found.notes.append(f"{instruction.span.location}: for ZLUDA, {why}")
         elif not ptxas.available():
             found.warn("ptxas", why, instruction.span, "mov it to a register first")

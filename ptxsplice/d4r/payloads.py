@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ptxsplice.d4r.captures import Capture, dumped, read_capture, read_launch
+from ptxsplice.d4r.captures import Capture, dumped, read_capture, read_launch, results_beside
 from ptxsplice.d4r.loading import DEBUG_BASE, PTX_DIR, debug_base, phases_of
 from ptxsplice.d4r.plans import allocation_after, open_entry
 from ptxsplice.dump import Dump
@@ -74,6 +74,8 @@ def import_payload(
     if layer is not None:
         module = module or os.environ.get(PTX_DIR) or layer.resolve(layer.module)
         entry = entry or layer.entry
+    if capture is None and (Path(source) / "manifest.txt").is_file():
+        capture = source  # as on Windows, where it holds its own results
     before = None if capture is None else read_capture(capture)
     file, delta = _locate(Path(source), window.pointer, before, launch, delta)
     named = dumped(file)
@@ -123,7 +125,8 @@ def _locate(
             raise PtxspliceError(
                 f"{source} is a folder", hint="name the buffer's file, or give --capture as well"
             )
-        files = read_launch(source, capture.kernel, launch, capture)
+        beside = results_beside(capture) if source.samefile(capture.folder) else []
+        files = beside or read_launch(source, capture.kernel, launch, capture)
         if not (found := allocation_after(capture, _pointer(capture, pointer)[0], files)):
             raise PtxspliceError(
                 f"{source} lacks the buffer of argument {pointer}", hint="dump the launch again"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import filecmp
+import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,27 +12,37 @@ from typing import Any
 import numpy as np
 
 from ptxsplice import ir
-from ptxsplice.d4r.captures import Capture, Dumped, read_capture, read_launch
+from ptxsplice.d4r.captures import (
+    Capture,
+    Dumped,
+    launch_folders,
+    launch_number,
+    read_capture,
+    read_launch,
+    results_beside,
+)
+from ptxsplice.d4r.images import images_of
 from ptxsplice.d4r.loading import PTX_DIR
 from ptxsplice.ir import Function
-from ptxsplice.plan import Buffer, Image, ImageFormat, Launch, Plan, Pointer, Struct, save_plan
+from ptxsplice.plan import Buffer, Launch, Plan, Pointer, Struct, save_plan
 from ptxsplice.plan.arguments import POINTER_BYTES, Argument
 from ptxsplice.plan.elements import STORAGE
-from ptxsplice.source import PtxspliceError, Unsupported
+from ptxsplice.source import PtxspliceError
 from ptxsplice.source.files import StrPath, protect_inputs
 from ptxsplice.source.npz import write_npz
-
-# By CUarray_format. d4r's unsigned bytes are colours, read as 0..1.
-_FORMATS = {
-    **{1: "unorm8", 2: "u16", 3: "u32", 8: "s8", 9: "s16", 10: "s32", 16: "f16", 32: "f32"},
-    **{192 + i: ("unorm8", "unorm16", "snorm8", "snorm16")[i // 3] for i in range(12)},
-}
 
 
 @dataclass(frozen=True)
 class ImportedPlan:
     plan: Plan
     notes: tuple[str, ...]  # what d4r's files do not record, and the plan assumes
+    path: Path | None = None  # where it was written
+
+
+@dataclass(frozen=True)
+class ImportedLaunches:
+    plans: tuple[ImportedPlan, ...]
+    failed: tuple[str, ...]  # a message for each launch that has no plan
 
 
 def open_entry(module: StrPath | None, kernel: str | None) -> Function:
@@ -52,34 +63,101 @@ def import_capture(
     dump: StrPath | None = None,
     launch: int | None = None,
     expected: StrPath | None = None,
+    log: StrPath | None = None,
 ) -> ImportedPlan:
-    """A plan that replays a capture, written to `output` if given. Its data stays where it is.
+    """A plan that replays one launch, written to `output` if given. Its data stays where it is.
 
-    `dump` is the folder of a launch dump, and `launch` the launch's number in it. `expected`
-    receives what that dump holds for the plan's outputs, in the form of `run`'s results.
+    `dump` is the folder of a launch dump, `launch` the launch's number, and `log` the run's log,
+    which has the samplers; a whole capture brings its own. `expected` receives the recorded
+    results of the plan's outputs, in the form of `run`'s.
     """
-    found = read_capture(capture)
-    entry = open_entry(module, found.kernel)
-    if dump is None and (found.images or expected):
+    found = read_capture(_one_launch(Path(capture), launch))
+    return _imported(found, open_entry(module, found.kernel), output, dump, launch, expected, log)
+
+
+def import_launches(
+    capture: StrPath,
+    output: StrPath | None = None,
+    *,
+    module: StrPath | None = None,
+    dump: StrPath | None = None,
+    expected: StrPath | None = None,
+    log: StrPath | None = None,
+) -> ImportedLaunches:
+    """A plan for each launch of a whole capture; a launch that fails does not stop the others.
+
+    The folder `output` receives `NNNNNN-KERNEL.toml`, and recorded results beside it as
+    `NNNNNN-KERNEL.expected.npz`. An `output` or `expected` that names a file gets the launch's
+    number before its suffix.
+    """
+    plans, failed = [], []
+    entry_of = functools.cache(lambda kernel: open_entry(module, kernel))
+    folders = launch_folders(capture) or [Path(capture)]
+    for folder in folders:
+        try:
+            found = read_capture(folder)
+            name = found.folder.resolve().name.removeprefix("replay-")
+            path = _for_launch(Path(output), name, ".toml") if output else None
+            results = _for_launch(Path(expected), name, ".npz") if expected else None
+            if path and not results and (dump or results_beside(found)):
+                results = path.with_suffix(".expected.npz")
+            plans.append(_imported(found, entry_of(found.kernel), path, dump, None, results, log))
+        except PtxspliceError as error:
+            if len(folders) == 1:
+                raise
+            failed.append(f"{folder.name}: {error}")
+    return ImportedLaunches(tuple(plans), tuple(failed))
+
+
+def _for_launch(path: Path, name: str, suffix: str) -> Path:
+    if path.suffix.lower() == suffix:
+        return path.with_stem(f"{path.stem}-{name.partition('-')[0]}")
+    return path / f"{name}{suffix}"
+
+
+def _one_launch(capture: Path, launch: int | None) -> Path:
+    folders = launch_folders(capture)
+    chosen = [each for each in folders if launch in (None, launch_number(each))]
+    if folders and len(chosen) != 1:
+        numbers = ", ".join(str(launch_number(each)) for each in folders[:20])
+        raise PtxspliceError(
+            f"{capture} holds launches {numbers}" + (f", but not {launch}" if not chosen else ""),
+            hint="choose one with --launch",
+        )
+    return chosen[0] if chosen else capture
+
+
+def _imported(
+    found: Capture,
+    entry: Function,
+    output: StrPath | None,
+    dump: StrPath | None,
+    launch: int | None,
+    expected: StrPath | None,
+    log: StrPath | None,
+) -> ImportedPlan:
+    after = read_launch(dump, found.kernel, launch, found) if dump else results_beside(found)
+    if not after and (found.images or expected):
         raise PtxspliceError(
             "a capture holds neither images nor results; a launch dump does",
             hint="name the folder of one with --dump",
         )
-    after = [] if dump is None else read_launch(dump, found.kernel, launch, found)
+    if not log and found.root and (found.root / "run" / "run.log").is_file():
+        log = found.root / "run" / "run.log"
     buffers, results = _buffers(found, after)
-    images, handles, notes = _images(found, after, entry, results)
+    images = images_of(found, after, entry, Path(log) if log else None)
     pointers = {at: Pointer(f"alloc{n}", delta) for at, (n, delta) in found.pointers.items()}
-    arguments = _arguments(found, entry, pointers | handles)
+    arguments = _arguments(found, entry, pointers | images.handles)
     step = Launch(entry.name, found.grid, found.block, arguments, found.shared)
-    plan = Plan(entry.module.source.name, buffers, [step], images=images)
-    inputs = [*found.files, *plan.paths, *(each.file for each in after)]
+    plan = Plan(entry.module.source.name, buffers, [step], images=images.images)
+    inputs = [*found.files, *plan.paths, *(each.file for each in after), *filter(None, [log])]
     for path in filter(None, (output, expected)):
         protect_inputs(path, inputs)
-    if expected is not None:
-        _write_expected(plan, results, expected)
-    if output is not None:
+    if expected:
+        _write_expected(plan, results | images.results, expected)
+    if output:
         save_plan(plan, output)
-    return ImportedPlan(plan, tuple(notes))
+    return ImportedPlan(plan, tuple(images.notes), Path(output) if output else None)
 
 
 def _buffers(capture: Capture, after: list[Dumped]) -> tuple[list[Buffer], dict[str, Path]]:
@@ -106,52 +184,6 @@ def allocation_after(capture: Capture, number: int, after: list[Dumped]) -> Dump
             hint="take the capture and the dump of one launch",
         )
     return found
-
-
-def _images(
-    capture: Capture, after: list[Dumped], entry: Function, results: dict[str, Path]
-) -> tuple[list[Image], dict[int, Pointer], list[str]]:
-    images: dict[tuple[str, bytes], Image] = {}  # by handle, which two arguments may share
-    handles = {}
-    reads_surfaces = any(i.opcode.name in ("suld", "sured") for i in entry.body.instructions)
-    for offset, kind in capture.images.items():
-        key = kind, (capture.arguments or b"")[offset : offset + POINTER_BYTES]
-        if key not in images or not any(key[1]):
-            found = next((e for e in after if (e.offset, e.kind) == (offset, kind)), None)
-            if found is None:
-                raise PtxspliceError(
-                    f"the launch dump has no {kind} for argument offset {offset}",
-                    hint="d4r dumps only images that are arrays; write this plan yourself",
-                )
-            key = kind, key[1] if any(key[1]) else str(offset).encode()
-            # A surface that began as its own result would match wherever the kernel stored nothing.
-            images[key] = _image(found, filled=kind == "texture" or reads_surfaces)
-            results[images[key].name] = found.file
-        handles[offset] = Pointer(images[key].name)
-    notes = []
-    if "texture" in capture.images.values():
-        notes.append(
-            "d4r records no sampler: textures are point-sampled and clamped, at unnormalized "
-            "coordinates, until you set `filter`, `address` and `normalized` in the plan"
-        )
-    if "surface" in capture.images.values():
-        start = "as the dump has them after it" if reads_surfaces else "as zeros"
-        notes.append(f"d4r does not record surfaces before the launch, so they start {start}")
-    return list(images.values()), handles, notes
-
-
-def _image(found: Dumped, filled: bool) -> Image:
-    if found.format not in _FORMATS:
-        raise Unsupported(
-            f"{found.file} has the array format {found.format}",
-            hint=f"the formats with a meaning here are {', '.join(map(str, _FORMATS))}",
-        )
-    kind: Any = found.kind
-    width, height, channels = found.shape
-    layout = ImageFormat(kind, width, height, channels, _FORMATS[found.format])
-    name, output = f"{kind}{found.offset}", kind == "surface"
-    image = Image(name, layout, file=found.file, output=output)  # checks the file's size
-    return image if filled else Image(name, layout, output=output)
 
 
 def _arguments(capture: Capture, entry: Function, pointers: dict[int, Pointer]) -> list[Argument]:

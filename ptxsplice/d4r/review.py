@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal, get_args
 
 from ptxsplice.d4r.lines import Line
 from ptxsplice.ir import Function, Instruction
 from ptxsplice.source import PtxspliceError, Span
 
+Kind = Literal[
+    "undefined", "stale", "branch-target", "shared-slot", "payload-slot", "stage", "rz_round",
+    "sust", "key", "syntax", "ptxas",
+]  # fmt: skip
+KINDS: tuple[str, ...] = get_args(Kind)
+
 
 @dataclass(frozen=True)
 class Concern:
-    """A likely fault of a recipe. `kind` is one of those listed in docs/d4r.md."""
+    """A likely fault of a recipe."""
 
-    kind: str
+    kind: Kind
     message: str
     location: str | None  # file:line:column, in the input or the output
     hint: str | None
@@ -30,10 +37,10 @@ class Review:
     concerns: list[Concern] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def warn(self, kind: str, message: str, span: Span | None, hint: str | None) -> None:
+    def warn(self, kind: Kind, message: str, span: Span | None, hint: str | None) -> None:
         self.keep(kind, PtxspliceError(message, span, hint=hint))
 
-    def keep(self, kind: str, error: PtxspliceError) -> None:
+    def keep(self, kind: Kind, error: PtxspliceError) -> None:
         self.concerns.append(
             Concern(kind, error.message, error.location, error.hint, error.excerpt)
         )

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from ptxsplice.analysis.affine import Affine, term_name
 from ptxsplice.analysis.flow import flow
+from ptxsplice.d4r.defaults import SLOTS
 from ptxsplice.d4r.review import Change, Review
-from ptxsplice.d4r.stages import SLOTS
 from ptxsplice.ir import Instruction
 from ptxsplice.ir.operands import Special, Variable, leaves
 from ptxsplice.probes.window import d4r_slot

@@ -15,7 +15,7 @@ MODES = {
     "cut_after": ("cut_check", "tail"),
     "drop": ("insert_at", "insert"),
     "delete": ("delete_check", "insert"),
-    "cut_call": ("call",),
+    "cut_call": (),
     "debug": (),
     "replace_body": ("stub",),
 }

@@ -51,7 +51,7 @@ def _check_place(
         if lost := [register.name for register in effect.writes if register.name in names]:
             message = f"this overwrites {listed(lost)} between {phase.name} and its stage"
             found.warn("stage", message, instruction.span, hint)
-        elif effect.info.flow in ("branch", "return", "exit"):
+        elif instruction.operation.flow in ("branch", "return", "exit"):
             message = f"threads can leave here, between {phase.name} and its stage"
             found.warn("stage", message, instruction.span, hint)
     for label in change.old.body.labels:

@@ -26,14 +26,15 @@ def checked(function: Function, edits: Sequence[Edit], dialect: str = "ptx") -> 
         spliced = ir.parse(original.source.patched(edits), f"{original.source.name} (spliced)")
         stem = fresh_stem(original)
         changed = [spliced.functions[function.name]]
+        linked: list[Function] = []
         for added in spliced.functions.values():
             if added.defined and added.name not in original.functions:
                 _ = added.body
-                if f"%{stem}" in added.span.text:  # an outlined region, not a user's callee
-                    changed.append(added)
+                is_outlined = f"%{stem}" in added.span.text
+                (changed if is_outlined else linked).append(added)
         _check_definitions(function, changed, stem)
         if dialect == "zluda":
-            check_zluda(_new_instructions(function, changed))
+            check_zluda(_new_instructions(function, changed), function, linked)
     _check_with_ptxas(original, spliced)
     return spliced
 

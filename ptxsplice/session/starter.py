@@ -60,7 +60,7 @@ def starter_plan(
     parts.append(_launch(function, names))
     text = "\n".join(parts)
     if output is not None:
-        write_text(output, text, [source])
+        write_text(output, text, [source], backup=True)
     return text
 
 

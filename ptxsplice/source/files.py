@@ -5,7 +5,9 @@ from __future__ import annotations
 import codecs
 import contextlib
 import io
+import itertools
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -75,8 +77,13 @@ def protect_inputs(output: StrPath, inputs: Iterable[StrPath]) -> None:
 
 
 @contextlib.contextmanager
-def whole_file(path: StrPath, inputs: Iterable[StrPath] = ()) -> Iterator[BinaryIO]:
-    """Write to a temporary file that takes the path's name only once it is complete."""
+def whole_file(
+    path: StrPath, inputs: Iterable[StrPath] = (), *, backup: bool = False
+) -> Iterator[BinaryIO]:
+    """Write to a temporary file that takes the path's name only once it is complete.
+
+    `backup` is for files that people edit: one that is there and differs is kept as NAME.bak.
+    """
     protect_inputs(path, inputs)
     if os.path.isdir(path):
         raise PtxspliceError(f"{path} is a folder", hint="name the file to write")
@@ -91,6 +98,8 @@ def whole_file(path: StrPath, inputs: Iterable[StrPath] = ()) -> Iterator[Binary
         target.parent.mkdir(parents=True, exist_ok=True)
         with open(partial, "xb") as file:
             yield file
+        if backup and target.is_file() and target.stat().st_size:
+            _back_up(target, partial)
         os.replace(partial, target)
     except BrokenPipeError:
         raise
@@ -104,9 +113,28 @@ def whole_file(path: StrPath, inputs: Iterable[StrPath] = ()) -> Iterator[Binary
             partial.unlink()
 
 
-def write_text(path: StrPath, text: str, inputs: Iterable[StrPath] = ()) -> None:
-    with whole_file(path, inputs) as file:
-        file.write(text.encode())
+def _back_up(old: Path, new: Path) -> None:
+    """No backup replaces another, and none is made of what a backup already holds."""
+    import filecmp
+    import shutil
+
+    filecmp.clear_cache()
+    if filecmp.cmp(old, new, shallow=False):
+        return
+    for number in itertools.count():
+        kept = old.with_name(f"{old.name}.bak{number or ''}")
+        if not os.path.lexists(kept):
+            shutil.copy2(old, kept)
+        if kept.is_file() and filecmp.cmp(old, kept, shallow=False):
+            print(f"note: the earlier {old.name} is kept as {kept}", file=sys.stderr)
+            return
+
+
+def write_text(
+    path: StrPath, text: str, inputs: Iterable[StrPath] = (), *, backup: bool = False
+) -> None:
+    with whole_file(path, inputs, backup=backup) as file:
+        file.write(text.encode(errors="backslashreplace"))  # a file's name may be in no encoding
 
 
 def bundled(folder: str) -> Path:

@@ -18,6 +18,7 @@ from ptxsplice.toolchain import cache, locate
 
 _VARIABLE = "PTXSPLICE_PTXAS"
 _OLDEST = 90  # every ptxas since 11.8 knows it, and it takes the PTX of all earlier targets
+_THOR = (101, 110)  # one chip, before CUDA 13 and since; a ptxas knows only one of the names
 _TARGET = re.compile(r'//[^\n]*|/\*.*?\*/|"[^"\n]*"|\.target\b[^.]*?\bsm_(\d+)([af]?)', re.S)
 _DIAGNOSTIC = re.compile(r"^ptxas (?:.*?, line (\d+); )?(?:error|fatal)\s*: (.*)$", re.M)
 _MORE_DIAGNOSTICS = 5
@@ -83,7 +84,10 @@ def target_of(text: str) -> tuple[int, str]:
 def arch_for(text: str, card: int | None = None) -> str:
     """The architecture to assemble for on a card (90 for sm_90), or on none in particular."""
     number, suffix = target_of(text)
-    return f"sm_{card or (number if suffix else max(number, _OLDEST))}{suffix}"
+    number = card or (number if suffix else max(number, _OLDEST))
+    if number in _THOR and available():
+        number = _THOR[not version().startswith(("11.", "12."))]
+    return f"sm_{number}{suffix}"
 
 
 def check(text: str, name: str = "<ptx>") -> None:

@@ -8,6 +8,7 @@ import pytest
 from ptxsplice.d4r.loading import find_module
 from ptxsplice.d4r.making import make_ptx
 from ptxsplice.d4r.splice import splice
+from ptxsplice.source import Fault, PtxspliceError
 from ptxsplice.toolchain import ptxas
 from tests.d4r.toy import KERNEL, TEXT, line
 from tests.support import cli, shared
@@ -178,3 +179,25 @@ def test_the_reference_stages(reference, monkeypatch):
 def test_a_ptxas_older_than_the_module_is_no_fault_of_the_recipe(make):
     made = make(re.sub(r"\.version \S+", ".version 99.0", TEXT))
     assert not made.warnings and "not checked" in made.notes[0]
+
+
+def test_strict_can_allow_one_kind(make):
+    keys = {"cut_call": (SECOND, XOR), "call": "mov.u32 %r12, %r30;\nmov.u32 %r14, 0;", "typo": 1}
+    with pytest.raises(Fault, match="with --allow undefined,"):
+        make(options={"strict": True, "allow": ["key"]}, **keys)
+    made = make(options={"strict": True, "allow": ["key", "undefined"]}, **keys)
+    assert {warning.kind for warning in made.warnings} == {"key", "undefined"}
+    with pytest.raises(PtxspliceError, match="did you mean stale"):
+        make(options={"allow": ["stael"]}, **keys)
+
+
+def test_a_recipe_without_a_call_gets_that_of_enc0(make, tmp_path):
+    made = make(cut_call=(SECOND, XOR))
+    assert (made.text.count("st.param"), made.text.count("[%d4r_scratch+")) == (31, 18)
+    assert "call.uni d4r_swin_enc0," in made.text
+    assert made.warnings[0].kind == "key"
+    for folder in "tex", "rr":
+        (tmp_path / folder).mkdir()
+    (tmp_path / "tex/make_ptx.py").write_text("def swin_cut_call():\n    return '// theirs'\n")
+    (tmp_path / "swin_toy_recipe.py").rename(tmp_path / "rr/swin_toy_recipe.py")
+    assert "// theirs" in make_ptx(KERNEL).text

@@ -210,3 +210,70 @@ def test_the_reference_recipes_payload_equals_the_gpus_accumulators(modules, mon
     dump = import_payload("arena.bin", phases="w3", entry="enc3", **place)
     assert dump.blocks == (0, 1, 2)
     assert np.array_equal(dump["P3"][:2], np.load(case / "accumulators.npz")["P3"])
+
+
+SAMPLE = f"""{HEADER}.visible .entry sample(.param .u64 t, .param .u64 s, .param .u32 x)
+{{
+.reg .b32 %r<9>; .reg .b64 %rd<3>;
+ld.param.u64 %rd0, [t]; ld.param.u64 %rd1, [s]; ld.param.u32 %r0, [x];
+mov.f32 %r1, 0.5; mov.u32 %r3, 0;
+tex.2d.v4.f32.f32 {{%r4, %r5, %r6, %r7}}, [%rd0, {{%r1, %r1}}];
+sust.b.2d.b32.zero [%rd1, {{%r0, %r3}}], {{%r4}};
+ret;
+}}"""
+
+
+@pytest.fixture
+def frame(modules):
+    """Two launches sample the middle of [2, 4] through one handle, made anew between them."""
+    (modules / "sample.ptx").write_text(SAMPLE)
+    log = ""
+    for launch, mode, surface in (9, 1, [3, 0]), (10, 0, [3, 4]):
+        folder = Path(f"frame/replay/replay-{launch:06}-sample")
+        folder.mkdir(parents=True)
+        manifest = "kernel sample\nlaunch 1 1 1 1 1 1 0\nargs 24\ntexture 0\nsurface 8\n"
+        (folder / "manifest.txt").write_text(manifest)
+        (folder / "args.bin").write_bytes(np.array([0xA0, 0xB0, 4 * (launch - 9)], "u8").tobytes())
+        for what, pixels in ("arg000-texture", [2, 4]), ("arg008-surface", surface):
+            dumped(f"{what}-2x1x1-fmt32", np.array(pixels, "f4"), launch, "sample")
+        log += f"cuTexObjectCreate type=0 filter={mode} flags=2 object=0xa0\r\n"
+        log += f"launch[{launch}] sample\r\n"
+    Path("dumps").rename("frame/dump")
+    Path("frame/run").mkdir()
+    Path("frame/run/run.log").write_text(log)
+    return Path("frame")
+
+
+def test_every_launch_of_a_whole_capture_replays_with_its_own_sampler(frame):
+    result = cli("import", "capture", frame, "-o", "plans")
+    assert (result.exit_code, "no sampler" in result.stderr) == (0, False)
+    for name, pixels in ("000009-sample", [3, 0]), ("000010-sample", [3, 4]):
+        assert run(f"plans/{name}.toml", "out.npz")["surface8"].ravel().tolist() == pixels
+        assert cli("compare", f"plans/{name}.expected.npz", "out.npz").exit_code == 0
+
+
+def test_one_launch_of_a_whole_capture(frame):
+    for imported in import_capture(frame, launch=9), import_capture(next(frame.glob("*/*9-*e"))):
+        assert imported.plan.images[0].layout.filter == "linear"
+    with pytest.raises(PtxspliceError, match="launches 9, 10"):
+        import_capture(frame)
+    log = frame / "run/run.log"
+    log.write_text(log.read_text().replace("launch[", "["))
+    assert "no sampler for texture0" in import_capture(frame, launch=9).notes[0]
+
+
+def test_a_broken_launch_leaves_the_others_their_plans(frame):
+    next(frame.glob("dump/launch-010-*texture*")).unlink()
+    result = cli("import", "capture", frame, "-o", "p.toml")
+    assert (result.exit_code, "1 of 2 launches" in result.stderr) == (2, True)
+    assert [path.name for path in Path().glob("*.toml")] == ["p-000009.toml"]
+
+
+def test_results_from_windows():
+    folder = captured()
+    after = run(import_capture(folder).plan)["alloc0"]
+    (folder / "gpu-output").mkdir()
+    (folder / "gpu-output/alloc-0.bin").write_bytes(after.tobytes())
+    for dump in None, folder / "gpu-output":
+        import_capture(folder, dump=dump, expected="amd.npz")
+        assert np.array_equal(np.load("amd.npz")["alloc0"], after)

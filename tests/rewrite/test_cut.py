@@ -178,11 +178,32 @@ def rewritten(module, pattern, count, dialect="ptx", callee="", **replacement):
         ("mov.u32 $0, %warpid;", "%warpid"),
         ("add.u32 $0, $1, %laneid;", "only through a mov"),
         ("add.rz.f32 $0, $1, $2;", "strict mode"),
+        ("mov.u32 $0, %smid; mov.u32 $0, %lanemask_eq;", r"(?s)no %smid.*no %lanemask_eq"),
+        ("szext.clamp.u32 $0, $1, 3;", "no szext"),
+        ("mov.u32 $0, 0; fence.sc.gpu;", "no fence"),
+        ("prmt.b32.f4e $0, $1, $2, 1;", "no prmt.b32.f4e"),
+        ("ld.global.L1::evict_last.u32 $0, [%rd1];", "no ld.global.L1::evict_last"),
     ],
 )
 def test_the_dialect_is_enforced_on_new_code(snippet, objection):
     with pytest.raises(PtxspliceError, match=objection):
         rewritten(kernel(STAGED), "xor", 1, "zluda", snippet=snippet)
+
+
+@pytest.mark.parametrize(
+    "snippet",
+    ["fma.rn.f32 $0, $1, $1, $2;", "cvt.rzi.f32.f32 $0, $1;", "ld.u32.global.nc $0, [%rd1];"],
+)
+def test_the_dialect_takes_what_zluda_does(snippet):
+    assert snippet[:7] in rewritten(kernel(STAGED), "xor", 1, "zluda", snippet=snippet).text
+
+
+def test_the_dialect_holds_linked_callees_but_allows_what_the_kernel_uses():
+    callee = MINUS.replace("sub.u32 x, x, y", "lop3.b32 x, x, y, y, 3")
+    with pytest.raises(PtxspliceError, match="no lop3"):
+        rewritten(kernel(GUARDED), "sub", 2, "zluda", callee, call="minus")
+    module = kernel("lop3.b32 %r1, 1, 2, 3, 4;" + GUARDED)
+    assert rewritten(module, "sub", 2, "zluda", callee, call="minus").text.count("lop3") == 2
 
 
 GUARDED = """ld.global.v2.u32 {%r1, %r2}, [%rd1]; setp.lt.u32 %p0, %r1, %r2;

@@ -57,3 +57,15 @@ def test_an_error_prints_a_caret_also_from_another_process():
     error = PtxspliceError("bad", Span(Source("one\n\ttwo three", "f.ptx"), 9, 14), hint="mend it")
     expected = "f.ptx:2:6: bad\n 2 |  two three\n   |      ^^^^^\nhint: mend it"
     assert str(error) == str(pickle.loads(pickle.dumps(error))) == expected
+
+
+def test_no_edit_is_lost_to_a_file_written_with_a_backup(tmp_path):
+    path = tmp_path / "plan.toml"
+    for edit in "mine", "mine", "mine again", "new":
+        path.write_text(edit)
+        write_text(path, "new", backup=True)
+    assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {
+        "plan.toml": "new",
+        "plan.toml.bak": "mine",
+        "plan.toml.bak1": "mine again",
+    }

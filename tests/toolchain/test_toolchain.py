@@ -132,3 +132,13 @@ def test_numpy_is_not_imported():
     subprocess.run(
         [sys.executable, "-c", script + "; sys.exit('numpy' in sys.modules)"], check=True
     )
+
+
+@pytest.mark.ptxas
+@pytest.mark.nvrtc
+@pytest.mark.parametrize("target", ["sm_101", "sm_101a", "sm_101f"])
+def test_thor_is_built_under_the_name_that_the_toolchain_knows(target):
+    text = f".version 8.8\n.target {target}\n.address_size 64\n.visible .entry k() {{ ret; }}"
+    ptxas.check(text)
+    assert ptxas.assemble(text).cubin
+    assert ".func" in nvrtc.compile_ptx("__device__ void f() {}", "f.cu", target, {}, ["-dc"])
