@@ -220,6 +220,7 @@ extern "C" __device__ Returned mix(
     u32 P2_c_8, u32 P2_c_9, u32 P2_c_10, u32 P2_c_11,
     u32 P2_c_12, u32 P2_c_13, u32 P2_c_14, u32 P2_c_15) {
     asm volatile("// ptxsplice.interface mix 3f044772229868f8");
+    asm volatile("// ptxsplice.constants mix 066721370efed2ee");
     In in;
     in.P2_a.reg[0] = P2_a_0;
     in.P2_a.reg[1] = P2_a_1;

@@ -219,6 +219,7 @@ extern "C" __device__ Returned scores(
     u32 P1_b_8, u32 P1_b_9, u32 P1_b_10, u32 P1_b_11,
     u32 P1_b_12, u32 P1_b_13, u32 P1_b_14, u32 P1_b_15) {
     asm volatile("// ptxsplice.interface scores 0129b808cce8e9d9");
+    asm volatile("// ptxsplice.constants scores 928cf927fc9374bf");
     In in;
     in.P1_a.reg[0] = P1_a_0;
     in.P1_a.reg[1] = P1_a_1;

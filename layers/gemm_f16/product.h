@@ -246,6 +246,7 @@ extern "C" __device__ Returned product(
     u32 P1_c_24, u32 P1_c_25, u32 P1_c_26, u32 P1_c_27,
     u32 P1_c_28, u32 P1_c_29, u32 P1_c_30, u32 P1_c_31) {
     asm volatile("// ptxsplice.interface product 2ae936c165f4ff27");
+    asm volatile("// ptxsplice.constants product 24e469b3d077c38a");
     In in;
     in.P1_a.reg[0] = P1_a_0;
     in.P1_a.reg[1] = P1_a_1;

@@ -401,6 +401,7 @@ extern "C" __device__ Returned mlp(
     u64 param16, u32 shared0, u32 P5_a_0, u32 P5_a_1,
     u32 P5_a_2, u32 P5_a_3) {
     asm volatile("// ptxsplice.interface mlp e6553b8d2ea62ade");
+    asm volatile("// ptxsplice.constants mlp 8de8df0bcdbb708d");
     In in;
     in.param16 = param16;
     in.shared0 = shared0;

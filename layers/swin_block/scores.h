@@ -219,6 +219,7 @@ extern "C" __device__ Returned scores(
     u32 P2_c_8, u32 P2_c_9, u32 P2_c_10, u32 P2_c_11,
     u32 P2_c_12, u32 P2_c_13, u32 P2_c_14, u32 P2_c_15) {
     asm volatile("// ptxsplice.interface scores efcc66488c13fbd1");
+    asm volatile("// ptxsplice.constants scores f6550007bcdc4a53");
     In in;
     in.P2_a.reg[0] = P2_a_0;
     in.P2_a.reg[1] = P2_a_1;

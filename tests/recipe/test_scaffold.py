@@ -1,9 +1,11 @@
 """`scaffold`: a new layer, and the headers of one that exists."""
 
+import re
 import shutil
 
 import pytest
 
+from ptxsplice.plan import load_plan
 from ptxsplice.recipe.loading import load_recipe
 from ptxsplice.recipe.splicing import splice
 from ptxsplice.recipe.verifying import verify
@@ -83,3 +85,22 @@ def test_a_refusal_writes_nothing(tmp_path, options, cause):
     assert result.exit_code == 2
     assert cause in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.nvrtc
+@pytest.mark.parametrize("name", ["exp", "norm", "float2", "u32", "WARP_SZ", "add", "call"])
+def test_any_name_gives_a_layer_that_splices(tmp_path, name):
+    assert scaffold(tmp_path, "--region", "P1", "--name", name).exit_code == 0
+    (cut,) = load_recipe(tmp_path).cuts
+    assert cut.callee == f"{name}.cu"
+    assert splice(tmp_path).module.functions[cut.function_name].defined
+
+
+def test_the_plans_block_sizes_the_results_in_shared_memory(tmp_path):
+    module = tmp_path / "free.ptx"
+    module.write_text(re.sub(r"\.maxntid.*", "", (FLASH / "kernel.ptx").read_text()))
+    options = [module, "--region", "P1", "--returns", "shared", "--plan", FLASH / "plan.toml"]
+    assert cli("scaffold", *options, "-o", tmp_path / "port").exit_code == 0
+    assert load_recipe(tmp_path / "port").block == load_plan(FLASH / "plan.toml").launches[0].block
+    refused = cli("scaffold", *options, "--block", "32", "-o", tmp_path / "other")
+    assert (refused.exit_code, "not only (32,)" in refused.stderr) == (2, True)
