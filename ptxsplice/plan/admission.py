@@ -275,7 +275,7 @@ def _shared(launch: Launch, static: int, target: Target) -> None:
 
 
 def _static_shared(module: Module, static: int) -> None:
-    if static > _STATIC_SHARED and not module.target.endswith(("a", "f")):
+    if static > _STATIC_SHARED and not module.target.endswith("a"):
         raise Refusal(
             "shared_memory",
             f"the entry has {static:,} bytes of static shared memory; "

@@ -9,7 +9,6 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ptxsplice.numerics.formats import is_float
 from ptxsplice.plan import arena, datafiles, elements, values
 from ptxsplice.plan.arguments import pointer_table
 from ptxsplice.plan.device import Bytes, ImageFormat
@@ -31,6 +30,7 @@ class Memory:
     shape: Sequence[int] | None = None
     _: KW_ONLY
     file: StrPath | None = None  # its bytes
+    key: str | None = None  # which array, in a file of several; by default that of its own name
     data: Any = field(default=None, repr=False)  # its values
     output: bool = False
     probe: bool = False  # set aside for probes: not an input, and not the kernel's to touch
@@ -47,7 +47,7 @@ class Memory:
         if self.file is not None and self.data is not None:
             raise PtxspliceError("it has both a file and data", hint="keep one")
         if self.file is not None:
-            dtype, shape = _from_file(datafiles.inspect(Path(self.file)), dtype, shape)
+            dtype, shape = _from_file(self._inspect(self.file), dtype, shape)
         elif self.data is not None:
             array = elements.as_array(self.data)
             dtype = dtype or elements.element_type(array.dtype)
@@ -89,9 +89,13 @@ class Memory:
         """The bytes that it starts with before any pointer is written, or None for zeros."""
         if self.file is None:
             return None if self.data is None else elements.as_bytes(self.data)
-        found = datafiles.inspect(Path(self.file))
+        found = self._inspect(self.file)
         _from_file(found, self.dtype, self.extents)  # it may have changed since the plan was read
         return found.read()
+
+    def _inspect(self, file: StrPath) -> datafiles.DataFile:
+        key = None if self.key is None else values.text(self.key, "key")
+        return datafiles.inspect(Path(file), key, self.name)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -155,13 +159,8 @@ class Image(Memory):
 def _from_file(
     found: datafiles.DataFile, dtype: str, shape: tuple[int, ...] | None
 ) -> tuple[str, tuple[int, ...]]:
-    held, name = found.element_type, os.fspath(found.path)
-    dtype = dtype or held
-    if is_float(held) and is_float(dtype) and held != dtype:
-        raise PtxspliceError(
-            f"{name} holds {held}, not {dtype}, and a file's bytes are never converted",
-            hint=f"save it as {dtype}, or correct the type",
-        )
+    name, dtype = os.fspath(found.path), dtype or found.element_type
+    found.check_declared(dtype, shape is not None)
     width = elements.STORAGE[dtype].itemsize
     if shape is None:
         shape = found.shape if width == found.dtype.itemsize else _flat(found.size, dtype)

@@ -25,7 +25,7 @@ _PLAN = (
     *("format", "module", "link", "allow", "model", "product", "device"),
     *("buffers", "images", "tensor_maps", "variables", "launch"),
 )
-_MEMORY = ("dtype", "shape", "size", "file", "data", "output", "probe", "pointers")
+_MEMORY = ("dtype", "shape", "size", "file", "key", "data", "output", "probe", "pointers")
 _LAYOUT = ("kind", "width", "height", "channels", "format", "filter", "address", "normalized")
 _LAUNCH = ("entry", "grid", "block", "shared", "args", "name", "cluster", "cooperative")
 
@@ -123,7 +123,7 @@ def _image(name: str, written: object, locate: Locate) -> Image:
         table = values.table(written, (*_LAYOUT, "file", "output"))
         output, file = table.pop("output", False), table.pop("file", None)
         file = None if file is None else locate(file)
-        found = datafiles.inspect(file) if file else None
+        found = datafiles.inspect(file, owner=name) if file else None
         if found and len(found.shape) in (2, 3):
             extents = dict(zip(("height", "width", "channels"), found.shape, strict=False))
             table = {"format": found.element_type, **extents, **table}

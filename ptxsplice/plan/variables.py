@@ -82,7 +82,7 @@ def written(value: object, back: ReadBack | None) -> object:
 def _natural_form(variable: Variable, value: Argument | None) -> tuple[str, tuple[int, ...]]:
     if isinstance(value, Scalar):
         return value.type, ()
-    if value and value.file and value.file.suffix.lower() == ".npy":
+    if value and value.file and datafiles.inspect(value.file).held:
         found = datafiles.inspect(value.file)
         return found.element_type, found.shape
     dtype = elements.ALIASES.get(variable.type, variable.type)

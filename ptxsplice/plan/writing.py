@@ -28,7 +28,7 @@ def save_plan(plan: Plan, path: StrPath) -> None:
     for file in files:
         protect_inputs(file, plan.paths)
     for file, data in files.items():
-        with whole_file(file) as opened:
+        with whole_file(file, backup=True) as opened:
             opened.write(data)
 
 
@@ -82,7 +82,12 @@ class _Writer:
             saved = io.BytesIO()
             np.save(saved, memory.data, allow_pickle=False)
             file = self.new(memory.name, ".npy", saved.getvalue())
-        return {"file": file, "output": memory.output or None, "probe": memory.probe or None}
+        return {
+            "file": file,
+            "key": memory.file and memory.key,
+            "output": memory.output or None,
+            "probe": memory.probe or None,
+        }
 
     def _module(self, module: StrPath | Module) -> str:
         if isinstance(module, Module):

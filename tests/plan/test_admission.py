@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -217,3 +218,10 @@ def test_the_users_own_target(tmp_path):
         path.write_text(text)
         with pytest.raises(PtxspliceError, match=message):
             load_target(path)
+
+
+@pytest.mark.parametrize(("target", "fits"), [("100", False), ("100f", False), ("100a", True)])
+def test_only_an_a_target_takes_more_than_48_kb_of_static_shared_memory(target, fits):
+    text = kernel("st.shared.u8 [s], %r0;", before=".shared .b8 s[49153];\n", version="8.8")
+    text = re.sub(r"sm_\d+", f"sm_{target}", text)
+    assert demand(plan_of(text), "b200") == (None if fits else "shared_memory")
