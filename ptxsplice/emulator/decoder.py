@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ptxsplice.emulator import scalar, specials
+from ptxsplice.emulator import modifiers, scalar, specials
 from ptxsplice.emulator.findings import defined
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory.regions import LOCAL_SLOT, PARAM_SLOT, SHARED_SLOT, slot_base
 from ptxsplice.emulator.program import Code, Program
 from ptxsplice.emulator.steps import Action, Reader, Writer
 from ptxsplice.emulator.values import Array, Partial, Value, moved, uniform
-from ptxsplice.ir.model import Function, Instruction, Opcode
+from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import (
-    TYPE_BITS,
     Address,
     Element,
     Immediate,
@@ -31,6 +30,7 @@ from ptxsplice.ir.operands import (
     Variable,
     Vector,
 )
+from ptxsplice.isa import TYPES, Operation
 from ptxsplice.source import PtxspliceError, Unsupported
 
 Numbers = Callable[[Group], Array]
@@ -57,22 +57,6 @@ def counted(operands: Sequence[Operand], *counts: int) -> Sequence[Operand]:
     return operands
 
 
-def type_of(opcode: Opcode) -> str:
-    for word in reversed(opcode.modifiers):
-        if word in TYPE_BITS:
-            return word
-    raise malformed(f"{opcode.text} names no type")
-
-
-def space_of(opcode: Opcode) -> str:
-    spaces = (word.partition("::")[0] for word in opcode.modifiers)
-    return next((space for space in spaces if space in _SPACES), "generic")
-
-
-def vector_of(opcode: Opcode) -> int:
-    return next((int(word[1]) for word in opcode.modifiers if word in ("v2", "v4", "v8")), 1)
-
-
 def literal(operand: Operand) -> int:
     if not isinstance(operand, Immediate) or operand.kind != "int":
         raise malformed("an operand must be a constant integer")
@@ -83,12 +67,21 @@ class Decoder:
     def __init__(self, program: Program, code: Code) -> None:
         self.program = program
         self.code = code
+        self.accepted: Operation | None = None  # the latest that `accept` was given
         self._constants: dict[tuple[Immediate, str], Reader] = {}
+
+    def accept(self, operation: Operation, *types: Collection[str], **fields: Any) -> None:
+        """Say which modifiers the builder implements, as `modifiers.accept` takes them.
+
+        A builder that does not say implements no flag, mode, rounding or reduction.
+        """
+        self.accepted = operation
+        modifiers.accept(operation, *types, **fields)
 
     def read(self, operand: Operand, type: str) -> Reader:
         """A scalar operand as `type`, to which a wider register is cut down."""
         if isinstance(operand, Register):
-            if operand.bits == TYPE_BITS.get(type):
+            if operand.bits == TYPES[type].bits:
                 return lambda group: group.registers[operand]
             return self._resized(operand, type)
         if isinstance(operand, Immediate):

@@ -16,20 +16,20 @@ from ptxsplice.ir.operands import Not, Register
 
 
 def step(instruction: Instruction, action: Action, decoder: Decoder) -> Step:
-    span, opcode, register = instruction.span, instruction.opcode.text, instruction.guard
+    span, operation, register = instruction.span, instruction.operation, instruction.guard
     guard = None
     if register:
         guard = decoder.read(Not(register) if instruction.negated else register, "pred")
     if isinstance(action, (Aligned, Exchange, Control)):
         # Which threads come matters, so the scheduler divides the group by the guard.
         direct = None if guard or isinstance(action, Control) else action.run
-        return Step(span, opcode, action, direct, guard)
+        return Step(span, operation, action, direct, guard)
     if guard:
         _, writes, row = effects(instruction, decoder.code.function.body)
         halves = [h for r in writes if r.type == "b128" for h in decoder.halves(r)]
         kept = [r for r in (*writes, *halves) if isinstance(r, Register) and r.type != "b128"]
         action = _guarded(action, guard, kept, row.pure)
-    return Step(span, opcode, action, action)
+    return Step(span, operation, action, action)
 
 
 def _guarded(run: Run, guard: Reader, writes: Sequence[Register], pure: bool) -> Run:

@@ -17,7 +17,7 @@ def steering(function: Function, index: int) -> set[Register] | None:
     """
     facts = flow(function)
     loops = list(facts.cfg.loops_around(facts.cfg.block_at[index]))
-    if not loops or any(facts.effects[i].info.flow == "call" for i in _inside(loops[0])):
+    if not loops or any(facts.instructions[i].operation.flow == "call" for i in _inside(loops[0])):
         return None
     # An inner loop that can be left may well be entered again in the same state.
     return _deciding(facts, _inside(loops[-1])) if loops[0].exits else set()
@@ -50,4 +50,4 @@ def _deciding(facts: Flow, indices: list[int]) -> set[Register] | None:
 def _is_repeatable(facts: Flow, index: int) -> bool:
     named = leaves(facts.instructions[index].operands)
     timed = any(isinstance(leaf, Special) and leaf.name in specials.TIMERS for leaf in named)
-    return facts.effects[index].info.pure and not timed
+    return facts.instructions[index].operation.pure and not timed

@@ -45,7 +45,7 @@ def _selection(function: Function, branch: int) -> _Selection | None:
     facts = flow(function)
     start = facts.cfg.block_at[branch]
     end = facts.cfg.post_dominator(start)
-    if facts.instructions[branch].opcode.name != "bra" or end is facts.cfg.exit:
+    if facts.instructions[branch].operation.name != "bra" or end is facts.cfg.exit:
         return None
     seen, work = {end}, list(start.successors)
     written: set[Register] = set()

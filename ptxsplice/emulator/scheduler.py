@@ -13,6 +13,7 @@ from ptxsplice.emulator.memory.races import RACE
 from ptxsplice.emulator.steps import Aligned, Control, Exchange, Reader, Step, Steps
 from ptxsplice.emulator.values import NONE, Array, Partial, Value, as_mask, ballot
 from ptxsplice.emulator.watchdog import Watchdog
+from ptxsplice.isa import Operation
 
 # A looping group gives way to those ahead of it after a few passes that poll memory, and now and
 # then whatever it does.
@@ -124,7 +125,7 @@ class Scheduler:
         if exits != self._batch.exits:  # those whom others were waiting for may be gone
             self._ready += self._gathering
             self._gathering.clear()
-        if self._waiting and (exits != self._batch.exits or step.opcode.startswith("bar")):
+        if self._waiting and (exits != self._batch.exits or step.operation.sync):
             self._open_barriers()
         if looping:
             self._watchdog.looped(looping, self._groups)
@@ -175,11 +176,11 @@ class Scheduler:
 
     def _meet_across_lines(self) -> bool:
         """Since Volta, the members of a shfl, vote or the like may run it at different lines."""
-        by_opcode: dict[str, list[tuple[Group, Exchange]]] = {}
+        by_opcode: dict[Operation, list[tuple[Group, Exchange]]] = {}
         for group in self._gathering:
             step = self._steps[group.frame.code][group.pc]
             if isinstance(step.action, Exchange):
-                by_opcode.setdefault(step.opcode, []).append((group, step.action))
+                by_opcode.setdefault(step.operation, []).append((group, step.action))
         return any(len(parties) > 1 and self._exchange(parties) for parties in by_opcode.values())
 
     def _exchange(self, parties: Sequence[tuple[Group, Exchange]]) -> bool:

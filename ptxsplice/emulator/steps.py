@@ -11,6 +11,7 @@ from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.program import Code
 from ptxsplice.emulator.values import Array, Value
 from ptxsplice.ir.operands import Register
+from ptxsplice.isa import Operation
 from ptxsplice.source import Span
 
 Reader: TypeAlias = Callable[[Group], Value]
@@ -55,7 +56,7 @@ def nothing(group: Group) -> None:
 @dataclass(slots=True, eq=False)
 class Step:
     span: Span
-    opcode: str
+    operation: Operation
     action: Action
     direct: Run | None  # does all, guard included, unless another group must be waited for
     guard: Reader | None = None  # of an action that is no plain Run

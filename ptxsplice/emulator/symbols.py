@@ -8,7 +8,8 @@ from ptxsplice.emulator import scalar
 from ptxsplice.emulator.layout import Extents, spread
 from ptxsplice.emulator.memory.regions import DeviceMemory, Region
 from ptxsplice.ir.model import Function, Module
-from ptxsplice.ir.operands import TYPE_BITS, Relocation, Variable
+from ptxsplice.ir.operands import Relocation, Variable
+from ptxsplice.isa import TYPES
 from ptxsplice.source import Unsupported
 
 _FIRST_FUNCTION, _FUNCTION_STEP = 0x1000, 16
@@ -78,7 +79,7 @@ class Symbols:
 
     def _initialise(self, variable: Variable) -> None:
         region, place = self._memory.locate(self._addresses[variable], variable.size)
-        size = max(1, min(8, TYPE_BITS[variable.type] // 8))
+        size = max(1, min(8, TYPES[variable.type].bits // 8))
         items = region.data[place].view(f"u{size}")
         for index, item in (variable.init or {}).items():
             if isinstance(item, Relocation):

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ptxsplice import isa
 from ptxsplice.analysis.flow import Flow, flow
 from ptxsplice.binary.demangle import short
 from ptxsplice.emulator import guards, ops
@@ -15,7 +16,6 @@ from ptxsplice.emulator.ops import calls
 from ptxsplice.emulator.program import Code, Program
 from ptxsplice.emulator.steps import Step, Steps, nothing
 from ptxsplice.emulator.symbols import Symbols
-from ptxsplice.ir import effects
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Register
 from ptxsplice.source import PtxspliceError, Span, Unsupported
@@ -66,7 +66,8 @@ def _translate_function(program: Program, code: Code, refused: _Refusals) -> lis
         raise elsewhere
     if not refused:
         source, _, end = function.span
-        steps.append(Step(Span(source, end - 1, end), "ret", calls.leave(function), None))
+        brace = Span(source, end - 1, end)
+        steps.append(Step(brace, isa.decode("ret"), calls.leave(function), None))
         facts = flow(function)
         _trace_control(code, steps, facts)
         _drop_dead(steps, facts)
@@ -105,7 +106,7 @@ def _check_module(entry: Function) -> None:
 
 
 def _step(instruction: Instruction, decoder: Decoder) -> Step:
-    action = ops.decode(instruction, effects.info(instruction).name, decoder)
+    action = ops.decode(instruction, decoder)
     return guards.step(instruction, action, decoder)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ptxsplice.emulator import values
 from ptxsplice.emulator.scalar import ScalarOp
 from ptxsplice.emulator.values import Array, Value, bits_of, filled, holes_of
-from ptxsplice.ir.model import Opcode
+from ptxsplice.isa import TYPES, Operation
 
 # Instructions that only move the bits of these sources; the other sources steer.
 _MOVES = {
@@ -22,10 +22,10 @@ _BITWISE = ("and", "or", "xor", "not", "lop3")
 _UPWARD = ("add", "sub", "neg", "mul", "mad")  # a bit depends on lower bits only
 
 
-def apply(opcode: Opcode, op: ScalarOp, sources: Sequence[Value]) -> list[Value]:
+def apply(operation: Operation, op: ScalarOp, sources: Sequence[Value]) -> list[Value]:
     """Run an instruction of which some source is partly undefined."""
     results = op.apply(*map(bits_of, sources))
-    holes = _rule(opcode, op)(op, sources, results)
+    holes = _rule(operation, op)(op, sources, results)
     origins = values.origins_of(sources)
     return [values.with_holes(*pair, origins) for pair in zip(results, holes, strict=True)]
 
@@ -33,29 +33,24 @@ def apply(opcode: Opcode, op: ScalarOp, sources: Sequence[Value]) -> list[Value]
 _Rule = Callable[[ScalarOp, Sequence[Value], Sequence[Array]], Sequence[Array]]
 
 
-def _rule(opcode: Opcode, op: ScalarOp) -> _Rule:
-    name, modifiers, result = opcode.name, opcode.modifiers, op.destinations[0]
-    plain = all(_is_integer(type) for type in op.sources + op.destinations) and not any(
-        word in modifiers for word in ("sat", "hi", "pack")
-    )
+def _rule(operation: Operation, op: ScalarOp) -> _Rule:
+    name, result = operation.name, TYPES[op.destinations[0]]
+    integers = all(TYPES[type].integer for type in op.sources + op.destinations)
+    plain = integers and "sat" not in operation.flags and operation.mode != "hi"
     if name in _MOVES or (name == "cvt" and plain):
         return functools.partial(_moving, _MOVES.get(name, (0,)))
     if name in _BITWISE:
         return _bitwise
     if name in _UPWARD and plain:
         return _upward
-    if name == "setp" and ("and" in modifiers or "or" in modifiers):
-        return functools.partial(_gated, "or" in modifiers)
-    if result.endswith("x2") and len(op.destinations) == 1:
-        if all(type.endswith("x2") for type in op.sources):
+    if name == "setp" and operation.combine in ("and", "or"):
+        return functools.partial(_gated, operation.combine == "or")
+    if result.lanes == 2 and len(op.destinations) == 1:
+        if all(TYPES[type].lanes == 2 for type in op.sources):
             return _by_halves
         if name == "cvt" and len(op.sources) == 2:
             return _packing
     return _whole
-
-
-def _is_integer(type: str) -> bool:
-    return type[0] in "sub" and type[1:].isdigit()
 
 
 def _any_hole(sources: Sequence[Value]) -> Array:

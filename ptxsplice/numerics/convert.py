@@ -17,6 +17,7 @@ from ptxsplice.numerics.formats import (
     to_integral,
     width,
 )
+from ptxsplice.numerics.ieee import Function
 
 
 def integer_to_integer(bits: Array, source: str, target: str, saturate: bool) -> Array:
@@ -25,6 +26,16 @@ def integer_to_integer(bits: Array, source: str, target: str, saturate: bool) ->
         (low, high), (least, most) = integer_range(source), integer_range(target)
         values = np.minimum(np.maximum(values, max(low, least)), min(high, most))
     return values.astype(storage(target), copy=False)
+
+
+def between_integers(source: str, target: str, saturate: bool) -> Function:
+    """`integer_to_integer` for bits that are held as the source's own dtype."""
+    if saturate:
+        return lambda bits: integer_to_integer(bits, source, target, saturate)
+    held, signed = storage(target), np.dtype(f"i{storage(source).itemsize}")
+    if source[0] == "s" and width(source) < width(target):
+        return lambda bits: bits.view(signed).astype(held)
+    return lambda bits: bits.astype(held, copy=False)
 
 
 def integer_range(type: str) -> tuple[int, int]:

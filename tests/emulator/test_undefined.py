@@ -67,6 +67,24 @@ def test_it_is_harmless_until_then(body, expected):
 
 
 @pytest.mark.parametrize(
+    "arithmetic",
+    [
+        "add.u32 %r0, %r1, %t",
+        "sub.u32 %r0, %t, %r1",
+        "neg.s32 %r0, %r1",
+        "mul.lo.u32 %r0, %r1, 3",
+        "mad.lo.u32 %r0, %t, 3, %r1",
+    ],
+)
+def test_an_undefined_bit_carries_upward_and_only_upward(arithmetic):
+    body = f"and.b32 %r1, %r9, 0x100; {arithmetic};"
+    for above in (0x200, 0x80000000):
+        assert "undefined value" in fault(f"{body} and.b32 %r0, %r0, {above};\n{STORE}")
+    low = f"and.b32 %r0, %r0, 0xFF;\n{STORE}"
+    assert run(body + low) == run(f"mov.b32 %r1, 0; {arithmetic};{low}")
+
+
+@pytest.mark.parametrize(
     ("body", "use"),
     [
         ("ld.global.u32 %r0, [%d0]; // here", "an address"),

@@ -5,7 +5,8 @@ import zlib
 
 import numpy as np
 
-from ptxsplice.emulator.scalar.op import PACKED, dtype, element
+from ptxsplice.emulator.scalar.op import dtype
+from ptxsplice.isa import TYPES
 from ptxsplice.numerics import formats
 
 RANDOM_LANES = 4096
@@ -113,8 +114,10 @@ def _columns(stream, types):
 @functools.lru_cache(maxsize=8)
 def sources(types):
     """One array for each source of an instruction with these types."""
-    columns = _columns(Stream(" ".join(types)), [element(type) for type in types])
+    columns = _columns(Stream(" ".join(types)), [TYPES[type].element for type in types])
     return tuple(
-        (bits | bits[::-1] << PACKED[type][1] if type in PACKED else bits).astype(dtype(type))
+        (bits | bits[::-1] << TYPES[type].bits // 2 if TYPES[type].lanes == 2 else bits).astype(
+            dtype(type)
+        )
         for bits, type in zip(columns, types, strict=True)
     )

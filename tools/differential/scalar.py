@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from ptxsplice import ir
+from ptxsplice import ir, isa
 from ptxsplice.emulator import scalar
 from ptxsplice.ir.operands import Immediate
 from tools import gpu
@@ -24,10 +24,8 @@ def instruction(text):
 class Case:
     def __init__(self, form):
         name, _, operands = form.replace("/", "|").partition(" ")
-        head, *modifiers = name.split(".")
-        opcode = ir.Opcode(name, head, tuple(modifiers))
         parsed = instruction(f"{name} {operands}").operands if operands else ()
-        self.op = op = scalar.lookup(opcode, parsed)
+        self.op = op = scalar.lookup(isa.decode(name), parsed)
         self.constants = {
             index: scalar.constant(operand, op.sources[index])
             for index, operand in enumerate(parsed[1:])
@@ -42,6 +40,7 @@ class Case:
     def inputs(self):
         return inputs.sources(self.types)
 
+    @np.errstate(all="ignore")
     def on_cpu(self):
         given = iter(self.inputs())
         count = len(self.op.sources)

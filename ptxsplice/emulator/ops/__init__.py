@@ -40,7 +40,12 @@ def family_of(row: str) -> str:
     return BUILDERS[row].__module__.rpartition(".")[2]
 
 
-def decode(instruction: Instruction, row: str, decoder: Decoder) -> Action:
-    if row not in BUILDERS:
+def decode(instruction: Instruction, decoder: Decoder) -> Action:
+    operation = instruction.operation
+    if operation.name not in BUILDERS:
         raise Unsupported("not emulated")
-    return BUILDERS[row](instruction, decoder)
+    decoder.accepted = None
+    action = BUILDERS[operation.name](instruction, decoder)
+    if decoder.accepted is None:
+        decoder.accept(operation)
+    return action

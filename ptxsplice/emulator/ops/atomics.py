@@ -7,15 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ptxsplice import isa
 from ptxsplice.emulator import scalar, values
 from ptxsplice.emulator.decoder import (
     Builder,
     Decoder,
-    counted,
     malformed,
-    space_of,
-    type_of,
-    vector_of,
 )
 from ptxsplice.emulator.findings import Finding, defined
 from ptxsplice.emulator.group import Group
@@ -25,7 +22,7 @@ from ptxsplice.emulator.memory.regions import Region
 from ptxsplice.emulator.ops.loads import synchronising
 from ptxsplice.emulator.steps import Run
 from ptxsplice.emulator.values import Array, Partial, Value, bits_of, holes_of
-from ptxsplice.ir.model import Instruction, Opcode
+from ptxsplice.ir.model import Instruction
 from ptxsplice.source import Unsupported
 
 _Update = Callable[..., Array]  # of the old value and the operands
@@ -52,32 +49,30 @@ class _Operation(NamedTuple):
     update: _Update
 
 
-def _operation(name: str, type: str, space: str) -> _Operation:
+def _operation(name: str, type: str, flushes: bool) -> _Operation:
     if name in _OWN:
         return _Operation(name, type, _OWN[name])
-    flushes = type == "f32" and space == "global"  # shared memory keeps subnormals
-    modifiers = ("ftz", type) if flushes else (type,)
-    op = scalar.lookup(Opcode(".".join((name, *modifiers)), name, modifiers))
+    op = scalar.lookup(isa.decode(f"{name}.ftz.{type}" if flushes else f"{name}.{type}"))
     assert op is not None
     return _Operation(name, type, lambda old, operand: op.apply(old, operand)[0])
 
 
 def _atomic(instruction: Instruction, decoder: Decoder) -> Run:
-    opcode = instruction.opcode
-    type, space, count = type_of(opcode), space_of(opcode), vector_of(opcode)
-    name = next((word for word in opcode.modifiers if word in _OWN or word in _SCALAR), None)
-    if name is None:
-        raise malformed(f"{opcode.text} names no operation")
+    operation, named = instruction.operation, instruction.named
+    type, space, count = operation.type, operation.space, operation.vector
+    flags = ("noftz",) if type.floating else ()
+    decoder.accept(operation, flags=flags, reduction=(*_OWN, *_SCALAR))
+    name = str(operation.reduction)
     if name in ("inc", "dec") and type != "u32":
         raise malformed(f".{name} works on .u32 only")
     if type == "b128":
         raise Unsupported("128-bit atomics are not emulated")
-    returns, arity = opcode.name == "atom", 2 if name == "cas" else 1
-    operands = counted(instruction.operands, returns + 1 + arity, returns + 2 + arity)
-    writers = decoder.writes(operands[0], type, count) if returns else []
-    address = decoder.address(operands[returns], space)
-    sources = [decoder.reads(o, type, count) for o in operands[returns + 1 :][:arity]]
-    in_global, in_shared = (_operation(name, type, place) for place in ("global", "shared"))
+    writers = decoder.writes(named["d"], type, count) if "d" in named else []
+    address = decoder.address(named["address"], space)
+    sources = [decoder.reads(named[role], type, count) for role in ("a", "b") if role in named]
+    # Only f32 in global memory flushes subnormals, and only without .noftz.
+    in_global = _operation(name, type, type == "f32" and "noftz" not in operation.flags)
+    in_shared = _operation(name, type, False)
     size = scalar.dtype(type).itemsize
     decoder.stores(space, size)
 

@@ -19,7 +19,8 @@ from ptxsplice.emulator.steps import Control, Reader, Writer
 from ptxsplice.emulator.values import Value
 from ptxsplice.ir import operands as ir
 from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import TYPE_BITS, Label, Operand, Symbol, Variable
+from ptxsplice.ir.operands import Label, Operand, Symbol, Variable
+from ptxsplice.isa import TYPES
 from ptxsplice.source import Unsupported, limits
 
 _Transfers = list[tuple[Reader, Writer]]
@@ -40,7 +41,7 @@ def _jump(target: int) -> _Transfer:
 
 
 def _indexed_branch(instruction: Instruction, decoder: Decoder) -> Control:
-    index = decoder.control(counted(instruction.operands, 2)[0], "u32", "a branch")
+    index = decoder.control(instruction.named["index"], "u32", "a branch")
     jumps = {place: _jump(label.index) for place, label in enumerate(jump_targets(instruction))}
     return _dispatch(index, jumps, f"the index is {{}}, and the list has {len(jumps)} labels")
 
@@ -102,19 +103,17 @@ class _Site(NamedTuple):
 
 
 def _site(instruction: Instruction) -> _Site:
-    rest = list(counted(instruction.operands, 1, 2, 3, 4))
+    named = instruction.named
 
-    def group() -> Sequence[Operand]:
-        head = rest[0] if rest else None
-        if not isinstance(head, ir.Group):
-            return ()
-        del rest[0]
-        return head.items
+    def listed(role: str) -> Sequence[Operand]:
+        operand = named.get(role, ir.Group(()))
+        if not isinstance(operand, ir.Group):
+            raise malformed(f"a call's {role} must stand in parentheses")
+        return operand.items
 
-    results = group()
-    target = counted(rest, 1, 2, 3)[0]
-    del rest[0]
-    return _Site(results, target, group(), rest[0] if rest else None)
+    if "prototype" not in named and not isinstance(named.get("arguments"), ir.Group | None):
+        named["prototype"] = named.pop("arguments")  # an indirect call that passes nothing
+    return _Site(listed("results"), named["function"], listed("arguments"), named.get("prototype"))
 
 
 def _call(instruction: Instruction, decoder: Decoder) -> Control:
@@ -212,7 +211,7 @@ def _transfers(
         type, count = f"b{8 * formal.size}", 1
     else:
         type, count = formal.type, formal.vector
-    if type not in TYPE_BITS or type == "b128":
+    if type not in TYPES or type == "b128":
         raise Unsupported(f"{formal.name} cannot be passed in a register")
     readers, writers = _readers(source, type, count, giver), _writers(target, type, count, taker)
     return list(zip(readers, writers, strict=True))

@@ -13,8 +13,6 @@ from ptxsplice.emulator.decoder import (
     counted,
     flattened,
     malformed,
-    space_of,
-    type_of,
 )
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory.regions import PARAM_SLOT, SLOT_BITS
@@ -22,15 +20,19 @@ from ptxsplice.emulator.scalar.folding import folded_operands
 from ptxsplice.emulator.steps import Run, nothing
 from ptxsplice.emulator.values import Array, Partial, Value
 from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import TYPE_BITS, Operand, Register
+from ptxsplice.ir.operands import Operand, Register
+from ptxsplice.isa import TYPES
 from ptxsplice.source import Unsupported
 
 
 def _arithmetic(instruction: Instruction, decoder: Decoder) -> Run:
-    opcode, operands = instruction.opcode, instruction.operands
-    op = scalar.lookup(opcode, folded_operands(instruction, flow(decoder.code.function).reaching))
+    operation, operands = instruction.operation, instruction.operands
+    op = scalar.lookup(
+        operation, folded_operands(instruction, flow(decoder.code.function).reaching)
+    )
     if op is None:
         raise Unsupported("not emulated")
+    decoder.accepted = operation  # by the builder of its function
     carry = decoder.code.function.body.carry
     sources = counted(flattened(operands[1:]) + [carry] * op.reads_carry, len(op.sources))
     targets = counted(flattened(operands[:1]) + [carry] * op.writes_carry, len(op.destinations))
@@ -41,7 +43,7 @@ def _arithmetic(instruction: Instruction, decoder: Decoder) -> Run:
     def run(group: Group) -> None:
         given = [read(group) for read in readers]
         tainted = Partial in map(type, given)
-        results = undefined.apply(opcode, op, given) if tainted else apply(*given)
+        results = undefined.apply(operation, op, given) if tainted else apply(*given)
         for write, result in zip(writers, results, strict=True):
             write(group, result)
 
@@ -49,15 +51,15 @@ def _arithmetic(instruction: Instruction, decoder: Decoder) -> Run:
 
 
 def _move(instruction: Instruction, decoder: Decoder) -> Run:
-    type = type_of(instruction.opcode)
-    targets, sources = (flattened([operand]) for operand in counted(instruction.operands, 2))
+    type = instruction.operation.type
+    targets, sources = (flattened([operand]) for operand in instruction.operands)
     if type == "b128":
         targets, sources = (_halved(side, decoder) for side in (targets, sources))
     if len(targets) == len(sources):
         target_type = source_type = "b64" if type == "b128" else type
     elif 1 in (len(targets), len(sources)) or type == "b128":
-        target_type, source_type = (f"b{TYPE_BITS[type] // len(s)}" for s in (targets, sources))
-        if not {target_type, source_type} <= TYPE_BITS.keys():
+        target_type, source_type = (f"b{type.bits // len(s)}" for s in (targets, sources))
+        if not {target_type, source_type} <= TYPES.keys():
             raise malformed(f"a .{type} does not divide into so many parts")
     else:
         raise malformed("the two vectors differ in length")
@@ -83,18 +85,19 @@ def _halved(side: list[Operand], decoder: Decoder) -> list[Operand]:
 
 
 def _convert_address(instruction: Instruction, decoder: Decoder) -> Run:
-    opcode, (target, source) = instruction.opcode, counted(instruction.operands, 2)
-    type, space = type_of(opcode), space_of(opcode)
+    operation, (target, source) = instruction.operation, instruction.operands
+    decoder.accept(operation, flags=("to",))
+    type, space = operation.type, operation.space
     read, write = decoder.read(source, type), decoder.write(target, type)
-    base = decoder.generic_base(space) * (-1 if "to" in opcode.modifiers else 1)
-    shift = values.uniform(base % (1 << TYPE_BITS[type]), scalar.dtype(type))
+    base = decoder.generic_base(space) * (-1 if "to" in operation.flags else 1)
+    shift = values.uniform(base % (1 << type.bits), scalar.dtype(type))
     if not base:
         return lambda group: write(group, read(group))
     return lambda group: write(group, _derived(read(group), values.bits_of(read(group)) + shift))
 
 
 def _in_space(instruction: Instruction, decoder: Decoder) -> Run:
-    space, (target, source) = space_of(instruction.opcode), counted(instruction.operands, 2)
+    space, (target, source) = instruction.operation.space, instruction.operands
     narrow = isinstance(source, Register) and source.bits == 32
     read, write = decoder.read(source, "u32" if narrow else "u64"), decoder.write(target, "pred")
     others = [decoder.generic_base(other) >> SLOT_BITS for other in ("shared", "local", "const")]
@@ -117,19 +120,27 @@ def _derived(source: Value, result: Array) -> Value:
     return values.spoiled(result, values.holes_of(source) != 0, values.origins_of([source]))
 
 
-def _zero(type: str, instruction: Instruction, decoder: Decoder) -> Run:
-    write = decoder.write(counted(instruction.operands, 1, 2, 3, 4)[0], type)
-    zero = values.uniform(0, scalar.dtype(type))
+def _hint(instruction: Instruction, decoder: Decoder) -> Run:
+    """Advice about caches, counters and registers, which changes no result."""
+    flags = ("tensormap", "mask")
+    decoder.accept(instruction.operation, flags=flags, mode=(None, "inc", "dec"))
+    return nothing
+
+
+def _policy(instruction: Instruction, decoder: Decoder) -> Run:
+    """A cache policy is opaque, and nothing here looks at it."""
+    decoder.accept(instruction.operation, mode=(None, "range", "fractional", "cvt"))
+    write = decoder.write(instruction.operands[0], "b64")
+    zero = values.uniform(0, np.uint64)
     return lambda group: write(group, zero)
 
 
 BUILDERS: dict[str, Builder] = {
-    **dict.fromkeys((*scalar.NAMES, "cvt.pack"), _arithmetic),
+    **dict.fromkeys(scalar.NAMES, _arithmetic),
     "mov": _move,
     "cvta": _convert_address,
     "isspacep": _in_space,
-    # A cache policy is opaque, and nothing here looks at it.
-    "createpolicy": lambda instruction, decoder: _zero("b64", instruction, decoder),
-    "prefetch prefetchu applypriority discard pmevent setmaxnreg": lambda *_: nothing,
+    "createpolicy": _policy,
+    "prefetch prefetchu applypriority discard pmevent setmaxnreg": _hint,
     "griddepcontrol.launch_dependents griddepcontrol.wait": lambda *_: nothing,
 }

@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ptxsplice.emulator import scalar, values
-from ptxsplice.emulator.decoder import Builder, Decoder, counted, space_of, type_of, vector_of
+from ptxsplice.emulator.decoder import Builder, Decoder
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory import local, spaces
 from ptxsplice.emulator.steps import Run
 from ptxsplice.emulator.values import Value
-from ptxsplice.ir import effects
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Address, Operand, Sink, Variable
 from ptxsplice.source import Unsupported
 
 
 def _load(instruction: Instruction, decoder: Decoder) -> Run:
-    opcode, (target, place, *_) = instruction.opcode, counted(instruction.operands, 2, 3)
-    items, type = decoder.items(target, type_of(opcode), vector_of(opcode))
+    operation, (target, place, *_) = instruction.operation, instruction.operands
+    decoder.accept(operation, flags=("mmio", "proxy::readonly"))
+    items, type = decoder.items(target, operation.type, operation.vector)
     writers = [decoder.write(item, type) for item in items]
-    dtype, count, space = scalar.dtype(type), len(items), space_of(opcode)
-    ordered = effects.info(instruction).ordered
+    dtype, count, space = scalar.dtype(type), len(items), operation.space
+    ordered = operation.ordered
     offset = _in_frame(place, dtype.itemsize * count, decoder)
     address = decoder.address(place, space)
 
@@ -37,13 +37,14 @@ def _load(instruction: Instruction, decoder: Decoder) -> Run:
 
 
 def _store(instruction: Instruction, decoder: Decoder) -> Run:
-    opcode, (place, source, *_) = instruction.opcode, counted(instruction.operands, 2, 3)
-    items, type = decoder.items(source, type_of(opcode), vector_of(opcode))
+    operation, (place, source, *_) = instruction.operation, instruction.operands
+    decoder.accept(operation, flags=("mmio",))
+    items, type = decoder.items(source, operation.type, operation.vector)
     if any(isinstance(item, Sink) for item in items):
         raise Unsupported("a store that leaves out some items of its vector is not emulated")
     readers = [decoder.read(item, type) for item in items]
-    size, space = scalar.dtype(type).itemsize * len(items), space_of(opcode)
-    ordered = effects.info(instruction).ordered
+    size, space = scalar.dtype(type).itemsize * len(items), operation.space
+    ordered = operation.ordered
     offset, address = _in_frame(place, size, decoder), decoder.address(place, space)
     decoder.stores(space, size)
 
@@ -69,19 +70,19 @@ def _in_frame(place: Operand, size: int, decoder: Decoder) -> int | None:
 
 def synchronising(run: Run, instruction: Instruction) -> Callable[[Group], None]:
     """An atomic or volatile access, through which warps may order their other accesses."""
-    row = effects.info(instruction)
-    releases = not {"release", "acq_rel"}.isdisjoint(instruction.opcode.modifiers)
+    operation, returns = instruction.operation, instruction.results > 0
+    releases = operation.order in ("release", "acq_rel")
 
     def run_ordered(group: Group) -> None:
         ordering, warps = group.batch.ordering, group.warps[..., 0]
         changes = group.batch.changes
         run(group)
-        if instruction.results:
+        if returns:
             group.batch.polled |= changes == group.batch.changes
             ordering.observe(warps)
         if releases:
             ordering.fence(warps)
-        if row.stores:
+        if operation.stores:
             ordering.publish(warps)
 
     return run_ordered

@@ -8,7 +8,7 @@ import numpy as np
 
 from ptxsplice.emulator import values
 from ptxsplice.emulator.barriers import Mbarrier
-from ptxsplice.emulator.decoder import Builder, Decoder, Numbers, counted, space_of
+from ptxsplice.emulator.decoder import Builder, Decoder, Numbers, counted
 from ptxsplice.emulator.findings import Finding
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory import spaces
@@ -26,7 +26,7 @@ def _finder(
     instruction: Instruction, place: Operand, decoder: Decoder, fresh: bool = False
 ) -> _Finder:
     """Gives each mbarrier that a group addresses, with the lanes that address it."""
-    space = space_of(instruction.opcode)
+    space = instruction.operation.space
     address = decoder.address(place, space)
 
     def find(group: Group) -> Iterator[tuple[Mbarrier, Array]]:
@@ -105,6 +105,7 @@ def _transact(instruction: Instruction, decoder: Decoder) -> Run:
 
 def _arrive(instruction: Instruction, decoder: Decoder) -> Run:
     target, place, *extra = counted(instruction.operands, 2, 3)
+    decoder.accept(instruction.operation, flags=("noComplete",))
     modifiers, one = instruction.opcode.modifiers, Immediate(1)
     expects = "expect_tx" in modifiers
     find, write = _finder(instruction, place, decoder), decoder.write(target, "b64")
@@ -127,7 +128,8 @@ def _arrive(instruction: Instruction, decoder: Decoder) -> Run:
 def _arrive_after_copies(instruction: Instruction, decoder: Decoder) -> Run:
     """The thread's copies end here, which is as early as they could."""
     find = _finder(instruction, counted(instruction.operands, 1)[0], decoder)
-    count = values.uniform("noinc" in instruction.opcode.modifiers, np.int64)
+    decoder.accept(instruction.operation, flags=("noinc",))
+    count = values.uniform("noinc" in instruction.operation.flags, np.int64)
 
     def run(group: Group) -> None:
         copies.complete(group, None)
@@ -139,7 +141,8 @@ def _arrive_after_copies(instruction: Instruction, decoder: Decoder) -> Run:
 
 def _test(instruction: Instruction, decoder: Decoder) -> Run:
     target, place, operand, *_ = counted(instruction.operands, 3, 4)
-    by_parity = "parity" in instruction.opcode.modifiers
+    decoder.accept(instruction.operation, flags=("parity",))
+    by_parity = "parity" in instruction.operation.flags
     find, write = _finder(instruction, place, decoder), decoder.write(target, "pred")
     state = decoder.control(operand, "u32" if by_parity else "b64", "an mbarrier")
 

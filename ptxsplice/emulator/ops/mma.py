@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ptxsplice.emulator import matrices
-from ptxsplice.emulator.decoder import Builder, Decoder, Numbers, counted, literal, malformed
+from ptxsplice.emulator.decoder import Builder, Decoder, Numbers, literal, malformed
 from ptxsplice.emulator.findings import defined
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.ops.warp import whole_warps
@@ -19,12 +19,13 @@ from ptxsplice.ir.operands import Operand
 from ptxsplice.isa import fragments
 from ptxsplice.isa.matrix import MatrixOp, matrix_op
 from ptxsplice.numerics import tensor_core
+from ptxsplice.numerics.formats import ROUNDINGS
 from ptxsplice.source import Unsupported
 
 
 def _multiply(instruction: Instruction, decoder: Decoder) -> Aligned:
     op, unit = arithmetic(instruction, decoder)
-    operands = counted(instruction.operands, 6 if op.sparse else 4)
+    operands = instruction.operands
     a, b, c = (
         matrix_reader(matrices.layout(fragments.fragment(op, role)), operands[place], decoder)
         for role, place in (("a", op.a), ("b", op.b), ("c", op.c))
@@ -45,6 +46,13 @@ def arithmetic(instruction: Instruction, decoder: Decoder) -> tuple[MatrixOp, Ca
         raise malformed(f"{instruction.opcode.text} lacks a shape or a type")
     if op.block_scale or {op.a_type, op.b_type} & {"e2m1", "e2m3", "e3m2"}:
         raise Unsupported("block scaling, fp6 and fp4 are not emulated")
+    flags = ("sp", "sp::ordered_metadata", "satfinite", "popc")
+    rounding = (None, *ROUNDINGS) if op.a_type == "f64" else (None,)
+    reduction = ("and", "xor") if op.a_type == "b1" else (None,)
+    kind = (None, "kind::f8f6f4")
+    decoder.accept(
+        instruction.operation, flags=flags, rounding=rounding, reduction=reduction, kind=kind
+    )
     if model is None:
         target = decoder.program.entry.module.target
         raise Unsupported(f"there is no arithmetic model of {target}; choose one with --model")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ptxsplice.emulator import values
-from ptxsplice.emulator.decoder import Builder, Decoder, counted
+from ptxsplice.emulator.decoder import Builder, Decoder
 from ptxsplice.emulator.findings import Finding, at, first
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.steps import Control, Run
@@ -17,17 +17,14 @@ _BARRIERS = 16
 
 
 def _barrier(instruction: Instruction, decoder: Decoder) -> Control:
-    modifiers, operands = instruction.opcode.modifiers, instruction.operands
-    holds, vote, resume = "arrive" not in modifiers, None, None
-    if "red" in modifiers:
-        counted(operands, 3, 4)
-        vote = decoder.control(operands[-1], "pred", "a barrier's vote")
-        resume = _reduction(modifiers, operands[0], decoder)
-        operands = operands[1:-1]
-    name, threads = (
-        decoder.control(operand, "u32", "a barrier")
-        for operand in (*counted(operands, 1, 2), Immediate(0))[:2]
-    )
+    operation, named = instruction.operation, instruction.named
+    decoder.accept(operation, reduction=(None, "popc", "and", "or"))
+    holds, vote, resume = operation.name not in ("bar.arrive", "barrier.arrive"), None, None
+    if operation.reduction:
+        vote = decoder.control(named["a"], "pred", "a barrier's vote")
+        resume = _reduction(operation.reduction, named["d"], decoder)
+    name = decoder.control(named["barrier"], "u32", "a barrier")
+    threads = decoder.control(named.get("threads", Immediate(0)), "u32", "a barrier")
 
     def run(group: Group) -> list[Group]:
         batch, count = group.batch, threads(group)
@@ -51,19 +48,21 @@ def _check(number: int, count: Array, lanes: Array) -> None:
         raise Finding("bad barrier", odd, detail, hint="the count must be a multiple of 32")
 
 
-def _reduction(modifiers: tuple[str, ...], target: Operand, decoder: Decoder) -> Run:
-    write = decoder.write(target, "u32" if "popc" in modifiers else "pred")
+def _reduction(kind: str, target: Operand, decoder: Decoder) -> Run:
+    write = decoder.write(target, "u32" if kind == "popc" else "pred")
 
     def resume(group: Group) -> None:
         barriers = group.batch.barriers
-        needed = barriers.voters if "and" in modifiers else np.uint32(1)
-        write(group, barriers.ayes if "popc" in modifiers else barriers.ayes >= needed)
+        needed = barriers.voters if kind == "and" else np.uint32(1)
+        write(group, barriers.ayes if kind == "popc" else barriers.ayes >= needed)
 
     return resume
 
 
-def _fence(group: Group) -> None:
-    group.batch.ordering.fence(group.warps[..., 0])
+def _fence(instruction: Instruction, decoder: Decoder) -> Run:
+    """All memory is one here, so a fence of a proxy or of a part of it counts as a whole one."""
+    decoder.accept(instruction.operation, flags=instruction.operation.flags)
+    return lambda group: group.batch.ordering.fence(group.warps[..., 0])
 
 
 def _sleep(group: Group) -> None:
@@ -72,6 +71,6 @@ def _sleep(group: Group) -> None:
 
 BUILDERS: dict[str, Builder] = {
     "bar bar.arrive bar.red barrier barrier.arrive barrier.red": _barrier,
-    "membar fence": lambda *_: _fence,
+    "membar fence": _fence,
     "nanosleep": lambda *_: _sleep,
 }

@@ -14,7 +14,6 @@ from ptxsplice.emulator.decoder import (
     counted,
     flattened,
     malformed,
-    vector_of,
 )
 from ptxsplice.emulator.findings import Finding, at, defined, first
 from ptxsplice.emulator.group import Group
@@ -23,7 +22,7 @@ from ptxsplice.emulator.memory.bounds import misaligned, out_of_bounds
 from ptxsplice.emulator.steps import Run, Writer
 from ptxsplice.emulator.values import Array, Value
 from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import TYPE_BITS, Address, Immediate, Operand, Pair, Register, Vector
+from ptxsplice.ir.operands import Address, Immediate, Operand, Pair, Register, Vector
 from ptxsplice.source import Unsupported
 
 _Finder = Callable[[Group], Iterator[tuple[Image, Array]]]
@@ -54,17 +53,10 @@ def _pair(operand: Operand, type: str, decoder: Decoder) -> list[Numbers]:
 
 
 def _coordinates(instruction: Instruction, place: Operand, type: str, d: Decoder) -> list[Numbers]:
-    if "2d" not in instruction.opcode.modifiers:
+    if instruction.operation.geometry != "2d":
         raise Unsupported("only .2d images are emulated")
     assert isinstance(place, Address)
     return _pair(counted(place.rest, 1)[0], type, d)
-
-
-def _types(instruction: Instruction, count: int) -> list[str]:
-    types = [word for word in instruction.opcode.modifiers if word in TYPE_BITS]
-    if len(types) != count:
-        raise malformed(f"{instruction.opcode.text} must name {count} type(s)")
-    return types
 
 
 def _per_image(
@@ -83,16 +75,18 @@ def _per_image(
 
 
 def _texture(instruction: Instruction, decoder: Decoder) -> Run:
-    modifiers = instruction.opcode.modifiers
-    target, place, *extra = counted(instruction.operands, 2, 3, 4, 5, 6)
-    extra = extra["level" in modifiers :]  # an image has only the one level
-    if "grad" in modifiers or not all(isinstance(operand, Vector) for operand in extra):
-        raise Unsupported("gradients and depth comparison are not emulated")
-    (type, by), find = _types(instruction, 2), _finder(place, "texture", decoder)
-    position = _coordinates(instruction, place, by, decoder)
-    offsets = _pair(extra[0] if extra else Vector((Immediate(0),) * 2), "s32", decoder)
-    gathered = next(("rgba".index(word) for word in modifiers if word in tuple("rgba")), None)
-    target, *resident = target.items if isinstance(target, Pair) else (target,)
+    operation, named = instruction.operation, instruction.named
+    channels = tuple("rgba")
+    # An image has only the one level.
+    decoder.accept(operation, mode=(None, "base", "level", *channels))
+    offset = named.get("offset", Vector((Immediate(0),) * 2))
+    if "depth" in named or not isinstance(offset, Vector):
+        raise Unsupported("depth comparison is not emulated")
+    (type, by), find = operation.types, _finder(named["image"], "texture", decoder)
+    position = _coordinates(instruction, named["image"], by, decoder)
+    offsets = _pair(offset, "s32", decoder)
+    gathered = channels.index(operation.mode) if operation.mode in channels else None
+    target, *resident = named["d"].items if isinstance(named["d"], Pair) else (named["d"],)
     if type not in ("f32", "u32", "s32", "f16", "f16x2"):
         raise malformed(f"a texture cannot be read as .{type}")
     writers = decoder.writes(target, type, 2 if type == "f16x2" else 4)
@@ -125,11 +119,10 @@ def _four_channels(image: Image, words: Array) -> Array:
 
 
 def _query(instruction: Instruction, decoder: Decoder) -> Run:
-    target, place, *_ = counted(instruction.operands, 2, 3)
-    asked = instruction.opcode.modifiers[0]
-    if asked not in ("width", "height"):
-        raise Unsupported("only .width and .height are emulated")
-    find = _finder(place, "texture" if instruction.opcode.name == "txq" else "surface", decoder)
+    operation, (target, place, *_) = instruction.operation, instruction.operands
+    decoder.accept(operation, flags=("level",), mode=("width", "height"))
+    asked = str(operation.mode)
+    find = _finder(place, "texture" if operation.name == "txq" else "surface", decoder)
 
     def read(group: Group, image: Image, lanes: Array) -> Array:
         return np.full((1, 1, 1, 1), getattr(image.layout, asked), np.uint32)
@@ -142,20 +135,24 @@ class _Places:
 
     def __init__(self, instruction: Instruction, place: Operand, decoder: Decoder) -> None:
         self._position = _coordinates(instruction, place, "s32", decoder)
-        self._modifiers = instruction.opcode.modifiers
+        decoder.accept(
+            instruction.operation, flags=("b", "p"), mode=(None, "trap", "clamp", "zero")
+        )
+        self._by_pixels = "p" in instruction.operation.flags
+        self._beyond = instruction.operation.mode  # what an access outside the image does
 
     def find(self, group: Group, image: Image, size: int, lanes: Array) -> tuple[Array, ...]:
         """Each lane's row, its bytes in the row, and whether it is inside the image."""
         x, y = (number(group).view(np.int32).astype(np.int64) for number in self._position)
         height, row_bytes = image.data.shape
-        x = x * size if "p" in self._modifiers else x
+        x = x * size if self._by_pixels else x
         column, row = np.clip(x, 0, max(row_bytes - size, 0) & -size), np.clip(y, 0, height - 1)
-        inside = (column == x) & (row == y) | ("clamp" in self._modifiers)
+        inside = (column == x) & (row == y) | (self._beyond == "clamp")
         inside &= size <= row_bytes
         verb = "surface access"
         if (faulty := lanes & (x % size != 0)).any():
             raise misaligned(verb, size, faulty, _describe(image, x, y, faulty))
-        if "zero" not in self._modifiers and (faulty := lanes & ~inside).any():
+        if self._beyond != "zero" and (faulty := lanes & ~inside).any():
             raise out_of_bounds(verb, size, faulty, _describe(image, x, y, faulty))
         columns = np.minimum(column[..., None] + np.arange(size), row_bytes - 1)
         return row[..., None], columns, inside[..., None]
@@ -170,11 +167,11 @@ def _describe(image: Image, x: Array, y: Array, lanes: Array) -> str:
 
 
 def _surface_load(instruction: Instruction, decoder: Decoder) -> Run:
-    (target, place), (type,) = counted(instruction.operands, 2), _types(instruction, 1)
-    if "b" not in instruction.opcode.modifiers:
+    (target, place), type = instruction.operands, instruction.operation.type
+    if "b" not in instruction.operation.flags:
         raise Unsupported("only suld.b is emulated")
     find, places = _finder(place, "surface", decoder), _Places(instruction, place, decoder)
-    writers, dtype = decoder.writes(target, type, vector_of(instruction.opcode)), scalar.dtype(type)
+    writers, dtype = decoder.writes(target, type, instruction.operation.vector), scalar.dtype(type)
 
     def read(group: Group, image: Image, lanes: Array) -> Array:
         row, columns, inside = places.find(group, image, dtype.itemsize * len(writers), lanes)
@@ -184,10 +181,10 @@ def _surface_load(instruction: Instruction, decoder: Decoder) -> Run:
 
 
 def _surface_store(instruction: Instruction, decoder: Decoder) -> Run:
-    (place, source), (type,) = counted(instruction.operands, 2), _types(instruction, 1)
+    (place, source), type = instruction.operands, instruction.operation.type
     find, places = _finder(place, "surface", decoder), _Places(instruction, place, decoder)
-    readers = decoder.reads(source, type, vector_of(instruction.opcode))
-    formatted = "p" in instruction.opcode.modifiers
+    readers = decoder.reads(source, type, instruction.operation.vector)
+    formatted = "p" in instruction.operation.flags
 
     def run(group: Group) -> None:
         group.batch.changes += 1

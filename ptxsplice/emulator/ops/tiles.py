@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ptxsplice.emulator import matrices, values
-from ptxsplice.emulator.decoder import Builder, Decoder, Numbers, counted, malformed, space_of
+from ptxsplice.emulator.decoder import Builder, Decoder, Numbers, malformed
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory import spaces
 from ptxsplice.emulator.ops import mma
@@ -18,7 +18,6 @@ from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Immediate, Operand
 from ptxsplice.isa import fragments
 from ptxsplice.isa.matrix import Transfer, wmma_transfer
-from ptxsplice.source import Unsupported
 
 # A register holds an 8 by 8 matrix of halves, two to a lane: where each goes when transposed.
 _TRANSPOSED = np.arange(64).reshape(8, 8).T.reshape(-1)
@@ -29,19 +28,18 @@ def _transposed(register: Array) -> Array:
     return halves.take(_TRANSPOSED, axis=2).view(np.uint32)
 
 
-def _count(instruction: Instruction) -> int:
-    modifiers = instruction.opcode.modifiers
-    if "m8n8" not in modifiers or "b16" not in modifiers:
-        raise Unsupported("only .m8n8 with .b16 is emulated")
-    return next((int(word[1]) for word in modifiers if word in ("x2", "x4")), 1)
+def _accept_move(instruction: Instruction, decoder: Decoder) -> None:
+    decoder.accept(instruction.operation, ("b16",), flags=("trans",), shape=("m8n8",))
+    if instruction.operation.count not in (1, 2, 4):
+        raise malformed("it moves .x1, .x2 or .x4 matrices")
 
 
 def _rows(
     instruction: Instruction, place: Operand, decoder: Decoder
 ) -> Callable[[Group], tuple[Array, Array]]:
     """Gives the address of each row, and the lanes that supply one. The others' may be anything."""
-    address = decoder.address(place, space_of(instruction.opcode))
-    suppliers = as_mask(8 * _count(instruction) > LANE)
+    address = decoder.address(place, instruction.operation.space)
+    suppliers = as_mask(8 * instruction.operation.count > LANE)
 
     def rows(group: Group) -> tuple[Array, Array]:
         mask = group.mask
@@ -54,9 +52,10 @@ def _rows(
 
 
 def _load_matrices(instruction: Instruction, decoder: Decoder) -> Aligned:
-    (target, place), opcode = counted(instruction.operands, 2), instruction.opcode
-    writers = decoder.writes(target, "b32", _count(instruction))
-    rows, space = _rows(instruction, place, decoder), space_of(opcode)
+    (target, place), operation = instruction.operands, instruction.operation
+    _accept_move(instruction, decoder)
+    writers = decoder.writes(target, "b32", instruction.operation.count)
+    rows, space = _rows(instruction, place, decoder), operation.space
 
     def run(group: Group) -> None:
         addresses, lanes = rows(group)
@@ -70,7 +69,7 @@ def _load_matrices(instruction: Instruction, decoder: Decoder) -> Aligned:
             def register(words: Array, index: int = index) -> Array:
                 held = across_lanes(words)[:, :, 8 * index : 8 * index + 8]
                 held = np.ascontiguousarray(held).reshape(*words.shape[:2], 32)
-                return _transposed(held) if "trans" in opcode.modifiers else held
+                return _transposed(held) if "trans" in operation.flags else held
 
             write(group, values.moved(register, loaded))
 
@@ -78,10 +77,11 @@ def _load_matrices(instruction: Instruction, decoder: Decoder) -> Aligned:
 
 
 def _store_matrices(instruction: Instruction, decoder: Decoder) -> Aligned:
-    (place, source), opcode = counted(instruction.operands, 2), instruction.opcode
-    readers = decoder.reads(source, "b32", _count(instruction))
-    rows, space = _rows(instruction, place, decoder), space_of(opcode)
-    arrange = _transposed if "trans" in opcode.modifiers else across_lanes
+    (place, source), operation = instruction.operands, instruction.operation
+    _accept_move(instruction, decoder)
+    readers = decoder.reads(source, "b32", instruction.operation.count)
+    rows, space = _rows(instruction, place, decoder), operation.space
+    arrange = _transposed if "trans" in operation.flags else across_lanes
 
     def as_rows(*registers: Array) -> Array:
         held = np.broadcast_arrays(*map(arrange, registers * (4 // len(registers))))
@@ -97,7 +97,8 @@ def _store_matrices(instruction: Instruction, decoder: Decoder) -> Aligned:
 
 
 def _move_matrix(instruction: Instruction, decoder: Decoder) -> Aligned:
-    target, source = counted(instruction.operands, 2)
+    target, source = instruction.operands
+    _accept_move(instruction, decoder)
     write, read = decoder.write(target, "b32"), decoder.read(source, "b32")
     return Aligned(lambda g: write(g, values.moved(_transposed, whole_warps(g, read(g)))))
 
@@ -109,8 +110,9 @@ class _Tile:
         transfer: Transfer | None = wmma_transfer(instruction.opcode.text)
         if transfer is None:
             raise malformed(f"{instruction.opcode.text} lacks an operand, a shape or a type")
+        decoder.accept(instruction.operation, mode=("a", "b", "c", "d"))
         self.layout = matrices.layout(fragments.transfer_fragment(transfer))
-        self.space = space_of(instruction.opcode)
+        self.space = instruction.operation.space
         self.dtype = np.dtype(np.uint64 if self.layout.bits == 64 else np.uint32)
         self._by_columns = transfer.layout == "col"
         self._lines, self._length = self.layout.shape[:: -1 if self._by_columns else 1]
@@ -138,7 +140,7 @@ class _Tile:
 
 
 def _load_tile(instruction: Instruction, decoder: Decoder) -> Aligned:
-    target, place, *_ = counted(instruction.operands, 2, 3)
+    target, place, *_ = instruction.operands
     tile = _Tile(instruction, place, decoder)
     write = mma.matrix_writer(tile.layout, target, decoder)
 
@@ -150,7 +152,7 @@ def _load_tile(instruction: Instruction, decoder: Decoder) -> Aligned:
 
 
 def _store_tile(instruction: Instruction, decoder: Decoder) -> Aligned:
-    place, source, *_ = counted(instruction.operands, 2, 3)
+    place, source, *_ = instruction.operands
     tile = _Tile(instruction, place, decoder)
     read = mma.matrix_reader(tile.layout, source, decoder)
     decoder.stores(tile.space, tile.dtype.itemsize)

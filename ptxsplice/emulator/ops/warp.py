@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ptxsplice.emulator import values
-from ptxsplice.emulator.decoder import Builder, Decoder, counted, flattened, malformed, type_of
+from ptxsplice.emulator.decoder import Builder, Decoder, counted, flattened
 from ptxsplice.emulator.findings import defined
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.steps import Action, Exchange, Run
 from ptxsplice.emulator.values import EVERY, LANE, Array, Partial, Value, ballot, bits_of
-from ptxsplice.ir.model import Instruction, Opcode
-from ptxsplice.source import Unsupported
+from ptxsplice.ir.model import Instruction
 
 _Compute = Callable[[Group, Array, Sequence[Value]], Sequence[Value]]
 _REDUCTIONS: dict[str, np.ufunc] = {
@@ -26,8 +25,8 @@ def _exchange(
     instruction: Instruction, decoder: Decoder, results: list[str], sources: list[str], f: _Compute
 ) -> Action:
     """The operands are the results if any, the sources, and with `.sync` the member mask."""
-    waits, lead = "sync" in instruction.opcode.modifiers, bool(results)
-    operands = counted(instruction.operands, lead + len(sources) + waits)
+    operands, lead = instruction.operands, bool(results)
+    waits = "members" in instruction.named
     targets = counted(flattened(operands[:lead]), int(lead), len(results))
     readers = list(map(decoder.read, operands[lead:], sources))
     writers = list(map(decoder.write, targets, results))
@@ -36,15 +35,13 @@ def _exchange(
     return Exchange(lambda group: ballot(group.mask), readers, f, writers).run
 
 
-def _mode(opcode: Opcode, *modes: str) -> str:
-    for word in opcode.modifiers:
-        if word in modes:
-            return word
-    raise malformed(f"{opcode.name} needs one of .{', .'.join(modes)}")
+def _mode(instruction: Instruction, decoder: Decoder, *modes: str) -> str:
+    decoder.accept(instruction.operation, mode=modes)
+    return str(instruction.operation.mode)
 
 
 def _shuffle(instruction: Instruction, decoder: Decoder) -> Action:
-    mode, span = _mode(instruction.opcode, "up", "down", "bfly", "idx"), instruction.span
+    mode, span = _mode(instruction, decoder, "up", "down", "bfly", "idx"), instruction.span
 
     def compute(group: Group, members: Array, sources: Sequence[Value]) -> list[Value]:
         value, *steering = sources
@@ -91,7 +88,7 @@ def _pooled(result: Array, source: Value, party: Array) -> Value:
 
 
 def _vote(instruction: Instruction, decoder: Decoder) -> Action:
-    mode = _mode(instruction.opcode, "all", "any", "uni", "ballot")
+    mode = _mode(instruction, decoder, "all", "any", "uni", "ballot")
 
     def compute(group: Group, members: Array, sources: Sequence[Value]) -> list[Value]:
         party, (source,) = members & ballot(group.mask), sources
@@ -102,11 +99,11 @@ def _vote(instruction: Instruction, decoder: Decoder) -> Action:
         outcomes = {"all": ayes == party, "any": ayes != 0, "uni": (ayes == party) | (ayes == 0)}
         return [_pooled(outcomes[mode], source, party)]
 
-    return _exchange(instruction, decoder, [type_of(instruction.opcode)], ["pred"], compute)
+    return _exchange(instruction, decoder, [instruction.operation.type], ["pred"], compute)
 
 
 def _match(instruction: Instruction, decoder: Decoder) -> Action:
-    mode = _mode(instruction.opcode, "any", "all")
+    mode = _mode(instruction, decoder, "any", "all")
 
     def compute(group: Group, members: Array, sources: Sequence[Value]) -> list[Value]:
         party, bits = members & ballot(group.mask), values.across_lanes(bits_of(sources[0]))
@@ -116,13 +113,13 @@ def _match(instruction: Instruction, decoder: Decoder) -> Action:
         return [_pooled(result, sources[0], party) for result in results]
 
     results = ["b32", "pred"][: 1 + (mode == "all")]
-    return _exchange(instruction, decoder, results, [type_of(instruction.opcode)], compute)
+    return _exchange(instruction, decoder, results, [instruction.operation.type], compute)
 
 
 def _reduce(instruction: Instruction, decoder: Decoder) -> Action:
-    type, ufunc = type_of(instruction.opcode), _REDUCTIONS[_mode(instruction.opcode, *_REDUCTIONS)]
-    if type == "f32":
-        raise Unsupported("redux on .f32 is not emulated")
+    operation = instruction.operation
+    decoder.accept(operation, ("u32", "s32", "b32"), reduction=_REDUCTIONS)
+    type, ufunc = operation.type, _REDUCTIONS[str(operation.reduction)]
     dtype = np.dtype(np.int32 if type == "s32" else np.uint32)
     extremes: dict[np.ufunc, int] = {
         np.minimum: np.iinfo(dtype).max,
@@ -153,7 +150,7 @@ def _elect(instruction: Instruction, decoder: Decoder) -> Action:
 
 
 def _active_mask(instruction: Instruction, decoder: Decoder) -> Run:
-    write = decoder.write(counted(instruction.operands, 1)[0], "b32")
+    write = decoder.write(instruction.operands[0], "b32")
     return lambda group: write(group, ballot(group.mask))
 
 

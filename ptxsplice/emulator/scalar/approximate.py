@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
-from ptxsplice.emulator.scalar.form import HALVES, Builder, Form, giving
-from ptxsplice.emulator.scalar.op import ScalarOp, element
+from ptxsplice.emulator.modifiers import accept, refusal
+from ptxsplice.emulator.scalar.op import HALVES, Builder, Operands, ScalarOp, giving
 from ptxsplice.emulator.scalar.pairs import on_halves
 from ptxsplice.ir.operands import Immediate
+from ptxsplice.isa import Operation
 from ptxsplice.numerics import approx
 
 
-def _folded(form: Form) -> bool:
+def _folded(operands: Operands) -> bool:
     """Whether ptxas knows what would go through the unit."""
-    return bool(form.operands) and isinstance(form.operands[-1], Immediate)
+    return bool(operands) and isinstance(operands[-1], Immediate)
 
 
-def _function(form: Form) -> ScalarOp:
-    form.require("approx")
-    name = form.name
+def _function(operation: Operation, operands: Operands) -> ScalarOp:
+    name, type, flush = operation.name, operation.type, "ftz" in operation.flags
     wider = {"ex2": HALVES, "tanh": HALVES, "rcp": ("f64",), "rsqrt": ("f64",)}.get(name, ())
-    type = form.type("f32", *wider)
-    part = element(type)
-    if (name, part) in (("ex2", "bf16"), ("rcp", "f64")):
-        flush = bool(form.require("ftz"))
-    else:
-        flush = name != "tanh" and part != "f16" and form.flag("ftz")
-    return giving(type, (type,), on_halves(approx.function(name, part, flush, _folded(form)), type))
+    flags = () if name == "tanh" or type.element == "f16" else ("ftz",)
+    accept(operation, ("f32", *wider), rounding=("approx",), flags=flags)
+    if (name, type.element) in (("ex2", "bf16"), ("rcp", "f64")) and not flush:
+        raise refusal(operation, "it needs .ftz")
+    function = approx.function(name, type.element, flush, _folded(operands))
+    return giving(type, (type,), on_halves(function, type))
 
 
-def _divide(form: Form) -> ScalarOp:
-    type, full = form.type("f32"), form.require("approx", "full") == "full"
-    return giving(type, (type, type), approx.division(full, form.flag("ftz"), _folded(form)))
+def _divide(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, ("f32",), rounding=("approx", "full"), flags=("ftz",))
+    full, flush = operation.rounding == "full", "ftz" in operation.flags
+    return giving("f32", ("f32", "f32"), approx.division(full, flush, _folded(operands)))
 
 
 BUILDERS: dict[str, Builder] = {

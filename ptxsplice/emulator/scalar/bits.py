@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, reduce
 
 import numpy as np
 
-from ptxsplice.emulator.scalar.form import BITS, INTEGERS, Builder, Form, giving
-from ptxsplice.emulator.scalar.integer import reader
-from ptxsplice.emulator.scalar.op import ScalarOp
+from ptxsplice.emulator.modifiers import accept, refusal
+from ptxsplice.emulator.scalar.integer import reader, values_dtype
+from ptxsplice.emulator.scalar.op import BITS, INTEGERS, Builder, Operands, ScalarOp, giving
 from ptxsplice.ir.operands import Immediate
+from ptxsplice.isa import Operation
 from ptxsplice.numerics.formats import Array, width
 
 LOGIC: dict[str, np.ufunc] = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+_LIMITS = ("clamp", "wrap")  # what becomes of a count past the width
 _WORDS = ("u32", "s32", "u64", "s64")
 
 
-def _logic(form: Form) -> ScalarOp:
-    type = form.type("pred", *BITS)
-    if form.name == "not":
+def _logic(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, ("pred", *BITS))
+    type = operation.type
+    if operation.name == "not":
         return giving(type, (type,), np.invert)
-    return giving(type, (type, type), LOGIC[form.name])
+    return giving(type, (type, type), LOGIC[operation.name])
 
 
-def _cnot(form: Form) -> ScalarOp:
-    type = form.type(*BITS)
+def _cnot(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, BITS)
+    type = operation.type
     return giving(type, (type,), lambda a: (a == 0).astype(a.dtype))
 
 
@@ -39,9 +44,10 @@ def _truth_table(a: Array, b: Array, c: Array, table: Array) -> Array:
     return rows[0]
 
 
-def _lop3(form: Form) -> ScalarOp:
-    sources = (form.type("b32"),) * 4
-    if not (name := form.choice("and", "or")):
+def _lop3(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, ("b32",), combine=(None, "and", "or"))
+    sources = ("b32",) * 4
+    if not (name := operation.combine):
         return giving("b32", sources, _truth_table)
 
     def apply(a: Array, b: Array, c: Array, table: Array, q: Array) -> tuple[Array, Array]:
@@ -51,12 +57,18 @@ def _lop3(form: Form) -> ScalarOp:
     return ScalarOp((*sources, "pred"), ("b32", "pred"), apply)
 
 
-def _shift(form: Form) -> ScalarOp:
-    type = form.type(*BITS, *(INTEGERS if form.name == "shr" else ()))
-    function = np.left_shift if form.name == "shl" else np.right_shift
+def _shift(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, (*BITS, *(INTEGERS if operation.name == "shr" else ())))
+    type = operation.type
+    function = np.left_shift if operation.name == "shl" else np.right_shift
     if type in ("b32", "u32"):
         return giving(type, (type, "u32"), function)
     read, bits = reader(type), width(type)
+    if operands and isinstance(literal := operands[-1], Immediate) and literal.kind == "int":
+        by = np.array(min(literal.value % 2**32, bits), values_dtype(type))
+        if type.signed:
+            return giving(type, (type, "u32"), lambda a, _: function(read(a), by).view(a.dtype))
+        return giving(type, (type, "u32"), lambda a, _: function(a, by))
 
     def apply(a: Array, count: Array) -> Array:
         values = read(a)
@@ -66,9 +78,9 @@ def _shift(form: Form) -> ScalarOp:
     return giving(type, (type, "u32"), apply)
 
 
-def _funnel(form: Form) -> ScalarOp:
-    form.type("b32")
-    left, clamp = form.require("l", "r") == "l", form.require("clamp", "wrap") == "clamp"
+def _funnel(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, ("b32",), flags=("l", "r"), mode=_LIMITS)
+    left, clamp = "l" in operation.flags, operation.mode == "clamp"
 
     def apply(low: Array, high: Array, count: Array) -> Array:
         count = np.minimum(count, 32) if clamp else count & 31
@@ -90,15 +102,17 @@ def _population(a: Array) -> Array:
     return count.astype(np.uint32)
 
 
-def _count(form: Form) -> ScalarOp:
-    type = form.type("b32", "b64")
-    if form.name == "popc":
+def _count(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, ("b32", "b64"))
+    type = operation.type
+    if operation.name == "popc":
         return giving("u32", (type,), _population)
     return giving("u32", (type,), lambda a: width(type) - _bit_length(a))
 
 
-def _find(form: Form) -> ScalarOp:
-    type, as_shift = form.type(*_WORDS), form.flag("shiftamt")
+def _find(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, _WORDS, flags=("shiftamt",))
+    type, as_shift = operation.type, "shiftamt" in operation.flags
     read = reader(type)
 
     def apply(a: Array) -> Array:
@@ -120,8 +134,9 @@ def _nth_set(mask: Array, base: Array, offset: Array) -> Array:
     return np.where(offset == 0x80000000, 0, found)  # as the GPU does
 
 
-def _fns(form: Form) -> ScalarOp:
-    return giving(form.type("b32"), ("b32", "u32", "s32"), _nth_set)
+def _fns(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, ("b32",))
+    return giving("b32", ("b32", "u32", "s32"), _nth_set)
 
 
 @cache
@@ -129,8 +144,9 @@ def _reversed_bytes() -> Array:
     return np.packbits(np.unpackbits(np.arange(256, dtype=np.uint8)), bitorder="little")
 
 
-def _reverse(form: Form) -> ScalarOp:
-    type = form.type("b32", "b64")
+def _reverse(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, ("b32", "b64"))
+    type = operation.type
 
     def apply(a: Array) -> Array:
         swapped = np.ascontiguousarray(a.byteswap())
@@ -150,11 +166,12 @@ def _field(like: Array, position: Array, length: Array) -> tuple[Array, Array]:
     return (position & keep).astype(like.dtype), (length & keep).astype(like.dtype)
 
 
-def _extract(form: Form) -> ScalarOp:
-    type = form.type(*_WORDS)
-    read, start = reader(type), form.operands[2] if len(form.operands) > 2 else None
+def _extract(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, _WORDS)
+    type = operation.type
+    read, start = reader(type), operands[2] if len(operands) > 2 else None
     if type == "s32" and isinstance(start, Immediate) and start.value > 31:
-        raise form.refuse("for a constant position past bit 31, ptxas departs from the ISA")
+        raise refusal(operation, "for a constant position past bit 31, ptxas departs from the ISA")
 
     def apply(a: Array, position: Array, length: Array) -> Array:
         position, length = _field(a, position, length)
@@ -167,8 +184,9 @@ def _extract(form: Form) -> ScalarOp:
     return giving(type, (type, "u32", "u32"), apply)
 
 
-def _insert(form: Form) -> ScalarOp:
-    type = form.type("b32", "b64")
+def _insert(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, ("b32", "b64"))
+    type = operation.type
 
     def apply(a: Array, b: Array, position: Array, length: Array) -> Array:
         position, length = _field(a, position, length)
@@ -178,17 +196,19 @@ def _insert(form: Form) -> ScalarOp:
     return giving(type, (type, type, "u32", "u32"), apply)
 
 
-def _mask(form: Form) -> ScalarOp:
-    type, keep = form.type("b32"), _count_mask(form)
+def _mask(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, ("b32",), mode=_LIMITS)
+    type, keep = operation.type, _count_mask(operation)
     return giving(type, ("u32", "u32"), lambda start, size: _ones(size & keep) << (start & keep))
 
 
-def _count_mask(form: Form) -> int:
-    return 31 if form.require("clamp", "wrap") == "wrap" else 0xFFFFFFFF
+def _count_mask(operation: Operation) -> int:
+    return 31 if operation.mode == "wrap" else 0xFFFFFFFF
 
 
-def _extend(form: Form) -> ScalarOp:
-    type, keep = form.type("u32", "s32"), _count_mask(form)
+def _extend(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, ("u32", "s32"), mode=_LIMITS)
+    type, keep = operation.type, _count_mask(operation)
 
     def apply(a: Array, length: Array) -> Array:
         length = length & keep
@@ -222,11 +242,32 @@ def _select_bytes(a: Array, b: Array, selector: Array) -> Array:
     return result
 
 
-def _permute(form: Form) -> ScalarOp:
-    sources = (form.type("b32"),) * 3
-    if mode := form.choice(*_PERMUTATIONS):
+def _fixed_permutation(selector: int) -> Callable[[Array, Array, Array], Array]:
+    """Bytes of one source that move by the same distance move together."""
+    masks: dict[tuple[int, int], int] = {}
+    for place in range(4):
+        source, byte = divmod(selector >> 4 * place & 7, 4)
+        move = source, 8 * (place - byte)
+        masks[move] = masks.get(move, 0) | 0xFF << 8 * place
+
+    def apply(*sources: Array) -> Array:
+        parts = [
+            (sources[source] << distance if distance > 0 else sources[source] >> -distance) & mask
+            for (source, distance), mask in masks.items()
+        ]
+        return reduce(np.bitwise_or, parts)
+
+    return apply
+
+
+def _permute(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, ("b32",), mode=(None, *_PERMUTATIONS))
+    sources = ("b32",) * 3
+    if mode := operation.mode:
         selectors = np.array(_PERMUTATIONS[mode], np.uint32)
         return giving("b32", sources, lambda a, b, c: _select_bytes(a, b, selectors[c & 3]))
+    if operands and isinstance(selector := operands[-1], Immediate) and not selector.value & 0x8888:
+        return giving("b32", sources, _fixed_permutation(selector.value))
     return giving("b32", sources, _select_bytes)
 
 

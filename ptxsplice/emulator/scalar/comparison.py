@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
+from ptxsplice.emulator.modifiers import accept, refusal
 from ptxsplice.emulator.scalar.bits import LOGIC
-from ptxsplice.emulator.scalar.floating import flushes, flushing_sources
-from ptxsplice.emulator.scalar.form import BITS, FLOATS, INTEGERS, Builder, Form, giving
-from ptxsplice.emulator.scalar.integer import reader
-from ptxsplice.emulator.scalar.op import PACKED, ScalarOp, dtype, element
+from ptxsplice.emulator.scalar.floating import flush_flag, flushing_sources
+from ptxsplice.emulator.scalar.integer import values_dtype
+from ptxsplice.emulator.scalar.op import (
+    BITS,
+    FLOATS,
+    INTEGERS,
+    Builder,
+    Operands,
+    ScalarOp,
+    dtype,
+    giving,
+)
 from ptxsplice.ir.operands import Pair
+from ptxsplice.isa import Operation, Type
 from ptxsplice.numerics import formats, ieee
 from ptxsplice.numerics.formats import Array
 from ptxsplice.numerics.ieee import Function
@@ -35,14 +45,20 @@ _OPPOSITES = {
 _VALUES = (*BITS, *INTEGERS, "f32", "f64")
 
 
-def _test(form: Form, type: str) -> Function:
-    """The comparison that the form names, of two elements' bits."""
-    if type not in FLOATS:
-        names = ("eq", "ne") if type in BITS else (*ORDER, *(_UNSIGNED if type[0] == "u" else ()))
-        name, read = form.require(*names), reader(type)
-        order = ORDER[_UNSIGNED.get(name, name)]
-        return (lambda a, b: order(read(a), read(b))) if type[0] == "s" else order
-    name = form.require(*_ORDERED, *_OPPOSITES)
+def _comparisons(type: Type) -> tuple[str, ...]:
+    if type.floating:
+        return (*_ORDERED, *_OPPOSITES)
+    return ("eq", "ne") if type in BITS else (*ORDER, *(() if type.signed else _UNSIGNED))
+
+
+def _test(operation: Operation, type: Type) -> Function:
+    """The operation's comparison, of two elements' bits."""
+    name = str(operation.comparison)
+    if not type.floating:
+        order, held = ORDER[_UNSIGNED.get(name, name)], values_dtype(type)
+        if type.signed and name not in ("eq", "ne"):
+            return lambda a, b: order(a.view(held), b.view(held))
+        return order
     ordered = _ORDERED[_OPPOSITES.get(name, name)]
     values = formats.to_float64 if type == "f64" else formats.to_float32
 
@@ -50,15 +66,26 @@ def _test(form: Form, type: str) -> Function:
         holds = ordered(values(a, type), values(b, type))
         return ~holds if name in _OPPOSITES else holds
 
-    return flushing_sources(apply, type) if flushes(form, type) else apply
+    return flushing_sources(apply, type) if "ftz" in operation.flags else apply
 
 
-def _predicates(form: Form, type: str, both: bool) -> ScalarOp:
+def _predicates(operation: Operation, both: bool, *results: tuple[str, ...]) -> ScalarOp:
     """setp's results: for a packed type one for each half, else the test and its opposite."""
-    test, name = _test(form, element(type)), form.choice(*LOGIC)
+    type, name = operation.type, operation.combine
+    accept(
+        operation,
+        *results,
+        (*_VALUES, *FLOATS),
+        flags=flush_flag(type),
+        comparison=_comparisons(type),
+        combine=(None, *LOGIC),
+    )
+    test, packed = _test(operation, type.element), type.lanes > 1
+    if not (both or packed or name):
+        return giving("pred", (type, type), test, takes_scalars=type.integer)
 
     def apply(a: Array, b: Array, *c: Array) -> tuple[Array, ...]:
-        if type in PACKED:
+        if packed:
             halves = [(a >> n).astype(np.uint16) for n in (0, 16)]
             results = [test(x, (b >> 16 * n).astype(np.uint16)) for n, x in enumerate(halves)]
         else:
@@ -66,24 +93,24 @@ def _predicates(form: Form, type: str, both: bool) -> ScalarOp:
             results = [holds, ~holds] if both else [holds]
         return tuple([LOGIC[name](holds, *c) for holds in results] if name else results)
 
-    count = 2 if both or type in PACKED else 1
+    count = 2 if both or packed else 1
     return ScalarOp((type, type) + ("pred",) * bool(name), ("pred",) * count, apply)
 
 
-def _setp(form: Form) -> ScalarOp:
-    both = bool(form.operands) and isinstance(form.operands[0], Pair)
-    return _predicates(form, form.type(*_VALUES, *FLOATS), both)
+def _setp(operation: Operation, operands: Operands) -> ScalarOp:
+    both = bool(operands) and isinstance(operands[0], Pair)
+    return _predicates(operation, both)
 
 
-def _set(form: Form) -> ScalarOp:
+def _set(operation: Operation, operands: Operands) -> ScalarOp:
     results = ("u16", "s16", "u32", "s32", "f32", "f16", "bf16", "f16x2", "bf16x2")
-    result, type = form.types(results, (*_VALUES, *FLOATS))
-    held, part = dtype(result), element(result)
-    if (result in PACKED and result != type) or (type in PACKED and held.itemsize != 4):
-        raise form.refuse(f"it cannot give .{result} from .{type}")
-    ones = 0xFFFF if type in PACKED else np.iinfo(held).max
+    tests = _predicates(operation, False, results)
+    result, type = operation.types
+    held, part = dtype(result), result.element
+    if (result.lanes > 1 and result != type) or (type.lanes > 1 and held.itemsize != 4):
+        raise refusal(operation, f"it cannot give .{result} from .{type}")
+    ones = 0xFFFF if type.lanes > 1 else np.iinfo(held).max
     true = held.type(formats.FLOATS[part].one if part in FLOATS else ones)
-    tests = _predicates(form, type, both=False)
 
     def apply(*sources: Array) -> Array:
         low, *high = (holds * true for holds in tests.apply(*sources))
@@ -96,14 +123,15 @@ def _select(a: Array, b: Array, first: Array) -> Array:
     return np.where(first, a, b)
 
 
-def _selp(form: Form) -> ScalarOp:
-    type = form.type(*_VALUES)
-    return giving(type, (type, type, "pred"), _select)
+def _selp(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, _VALUES)
+    type = operation.type
+    return giving(type, (type, type, "pred"), _select, takes_scalars=True)
 
 
-def _slct(form: Form) -> ScalarOp:
-    type, tested = form.types(_VALUES, ("s32", "f32"))
-    flush = flushes(form, tested)
+def _slct(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, _VALUES, ("s32", "f32"), flags=flush_flag(operation.type))
+    (type, tested), flush = operation.types, "ftz" in operation.flags
 
     def apply(a: Array, b: Array, c: Array) -> Array:
         c = ieee.flush(c, "f32") if flush else c
@@ -112,8 +140,8 @@ def _slct(form: Form) -> ScalarOp:
     return giving(type, (type, type, tested), apply)
 
 
-def _testp(form: Form) -> ScalarOp:
-    type = form.type("f32", "f64")
+def _testp(operation: Operation, operands: Operands) -> ScalarOp:
+    type = operation.type
     shape = formats.FLOATS[type]
     normal, infinity = 1 << shape.fraction, shape.largest + 1
     classes: dict[str, Function] = {
@@ -124,7 +152,8 @@ def _testp(form: Form) -> ScalarOp:
         "normal": lambda size: (size == 0) | (size >= normal) & (size < infinity),
         "subnormal": lambda size: (size > 0) & (size < normal),
     }
-    test = classes[form.require(*classes)]
+    accept(operation, ("f32", "f64"), mode=classes)
+    test = classes[str(operation.mode)]
     return giving("pred", (type,), lambda a: test(a & shape.sign - 1))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ptxsplice.analysis.reaching import Reaching, Value
 from ptxsplice.emulator.scalar import constant, lookup
 from ptxsplice.ir.model import Instruction
@@ -14,9 +16,9 @@ _DEPTH = 8  # instructions from the literals to the argument
 def folded_operands(instruction: Instruction, reaching: Reaching) -> tuple[Operand, ...]:
     """The operands to give `lookup`: an approximate instruction's last one as a literal, if it is
     computed from literals alone."""
-    modifiers, operands = instruction.opcode.modifiers, instruction.operands
-    approximate = "f32" in modifiers and ("approx" in modifiers or "full" in modifiers)
-    if approximate and operands and (known := _literal(instruction, operands[-1], reaching, 0)):
+    operation, operands = instruction.operation, instruction.operands
+    approximate = operation.rounding in ("approx", "full") and operation.type == "f32"
+    if approximate and (known := _literal(instruction, operands[-1], reaching, 0)):
         return (*operands[:-1], known)
     return operands
 
@@ -40,9 +42,10 @@ def _literal(
 
 def _evaluate(maker: Instruction, sources: list[Immediate], result: Register) -> Immediate | None:
     try:
-        op = lookup(maker.opcode, (result, *sources))
+        op = lookup(maker.operation, (result, *sources))
     except Unsupported:
         return None  # reported where that instruction itself is decoded
     if op is None or op.reads_carry:
         return None
-    return Immediate(int(op.apply(*map(constant, sources, op.sources))[0].item()))
+    with np.errstate(all="ignore"):
+        return Immediate(int(op.apply(*map(constant, sources, op.sources))[0].item()))

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from ptxsplice.emulator.scalar.form import INTEGERS, SIGNED, Builder, Form, giving
-from ptxsplice.emulator.scalar.op import ScalarOp, dtype, element
+from ptxsplice.emulator.modifiers import accept
+from ptxsplice.emulator.scalar.op import (
+    INTEGERS,
+    SIGNED,
+    Builder,
+    Operands,
+    ScalarOp,
+    dtype,
+    giving,
+)
 from ptxsplice.emulator.scalar.pairs import on_halves
+from ptxsplice.isa import Operation
 from ptxsplice.numerics.convert import integer_to_integer
 from ptxsplice.numerics.formats import Array, to_integer, width
 
@@ -16,9 +26,14 @@ _PAIRS = ("u16x2", "s16x2")
 _CARRYING = ("u32", "s32", "u64", "s64")
 
 
+def values_dtype(type: str) -> np.dtype[Any]:
+    """As wide as the type, and of its signedness."""
+    return np.dtype(f"{'i' if type[0] == 's' else 'u'}{dtype(type).itemsize}")
+
+
 def reader(type: str) -> Callable[[Array], Array]:
     """From bits to values of the type's signedness."""
-    held = np.dtype(f"{'i' if type[0] == 's' else 'u'}{dtype(type).itemsize}")
+    held = values_dtype(type)
     return lambda bits: bits.view(held)
 
 
@@ -30,16 +45,17 @@ def _saturating(function: np.ufunc) -> Callable[[Array, Array], Array]:
     return apply
 
 
-def _add(form: Form) -> ScalarOp:
-    subtract = form.name.startswith("sub")
-    reads, writes = form.name.endswith("c"), form.flag("cc")
+def _add(operation: Operation, operands: Operands) -> ScalarOp:
+    subtract, type = operation.name.startswith("sub"), operation.type
+    reads, writes = operation.reads_carry, operation.writes_carry
     if reads or writes:
-        type = form.type(*_CARRYING)
+        accept(operation, _CARRYING, flags=("cc",))
         terms = (lambda a, b: (a, ~b)) if subtract else (lambda a, b: (a, b))
         return _with_carry(type, 2, terms, reads, writes, subtract)
-    type = form.type(*INTEGERS, *(() if subtract else _PAIRS))
+    types = INTEGERS if subtract else (*INTEGERS, *_PAIRS)
+    accept(operation, types, flags=("sat",) if type == "s32" else ())
     function = np.subtract if subtract else np.add
-    if type == "s32" and form.flag("sat"):
+    if "sat" in operation.flags:
         return giving(type, (type, type), _saturating(function))
     return giving(type, (type, type), on_halves(function, type))
 
@@ -72,9 +88,11 @@ def _product(type: str, part: str) -> tuple[str, Callable[[Array, Array], Array]
     if bits == 64:
         return type, _signed_high if type == "s64" else _unsigned_high
     wide = f"{type[0]}{2 * bits}"
-    values, held = np.dtype(f"{'i' if type[0] == 's' else 'u'}{bits // 4}"), dtype(wide)
+    values, held = values_dtype(wide), dtype(wide)
 
     def whole(a: Array, b: Array) -> Array:
+        if type[0] == "u":
+            return np.asarray(a.astype(held) * b.astype(held))
         product: Array = read(a).astype(values) * read(b).astype(values)
         return product.view(held)
 
@@ -105,27 +123,30 @@ def _product24(type: str, part: str) -> Callable[[Array, Array], Array]:
     return apply
 
 
-def _multiply(form: Form) -> ScalarOp:
+def _multiply(operation: Operation, operands: Operands) -> ScalarOp:
     """mul, mad, madc, mul24 and mad24."""
-    short, reads = form.name.endswith("24"), form.name == "madc"
-    writes = form.name in ("mad", "madc") and form.flag("cc")
-    type = form.type(*(("u32", "s32") if short else _CARRYING if reads or writes else INTEGERS))
-    halves_only = short or reads or writes or width(type) == 64
-    part = form.require("lo", "hi", *(() if halves_only else ("wide",)))
+    type, part, short = operation.type, str(operation.mode), operation.name.endswith("24")
+    reads, writes = operation.reads_carry, operation.writes_carry
+    if reads or writes:
+        accept(operation, () if short else _CARRYING, mode=("lo", "hi"), flags=("cc",))
+    else:
+        types = ("u32", "s32") if short else INTEGERS
+        flags = ("sat",) if (type, part) == ("s32", "hi") else ()
+        accept(operation, types, mode=("lo", "hi", "wide"), flags=flags)
     result, product = (type, _product24(type, part)) if short else _product(type, part)
-    if form.name.startswith("mul"):
-        return giving(result, (type, type), product)
+    if operation.name.startswith("mul"):
+        return giving(result, (type, type), product, takes_scalars=not short and part == "wide")
     if reads or writes:
         return _with_carry(type, 3, lambda a, b, c: (product(a, b), c), reads, writes)
-    saturate = (type, part) == ("s32", "hi") and form.flag("sat")
-    add = _saturating(np.add) if saturate else np.add
+    add = _saturating(np.add) if "sat" in operation.flags else np.add
     return giving(result, (type, type, result), lambda a, b, c: add(product(a, b), c))
 
 
-def _divide(form: Form) -> ScalarOp:
+def _divide(operation: Operation, operands: Operands) -> ScalarOp:
     """Both truncate, and both give all ones for a zero divisor."""
-    type = form.type(*INTEGERS)
-    read, remainder, ones = reader(type), form.name == "rem", (1 << width(type)) - 1
+    accept(operation, INTEGERS)
+    type = operation.type
+    read, remainder, ones = reader(type), operation.name == "rem", (1 << width(type)) - 1
 
     def apply(a: Array, b: Array) -> Array:
         x, y = np.abs(read(a)).view(a.dtype), np.abs(read(b)).view(a.dtype)
@@ -137,34 +158,39 @@ def _divide(form: Form) -> ScalarOp:
     return giving(type, (type, type), apply)
 
 
-def _sign(form: Form) -> ScalarOp:
-    type = form.type(*SIGNED)
-    read, function = reader(type), np.abs if form.name == "abs" else np.negative
+def _sign(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, SIGNED)
+    type = operation.type
+    read, function = reader(type), np.abs if operation.name == "abs" else np.negative
     return giving(type, (type,), lambda a: function(read(a)).view(a.dtype))
 
 
-def _extremum(form: Form) -> ScalarOp:
-    type = form.type(*INTEGERS, *_PAIRS)
-    read, function = reader(element(type)), np.maximum if form.name == "max" else np.minimum
-    relu = type in ("s32", "s16x2") and form.flag("relu")
+def _extremum(operation: Operation, operands: Operands) -> ScalarOp:
+    type, relu = operation.type, "relu" in operation.flags
+    accept(operation, (*INTEGERS, *_PAIRS), flags=("relu",) if type in ("s32", "s16x2") else ())
+    function = np.maximum if operation.name == "max" else np.minimum
+    held, values = dtype(type.element), values_dtype(type.element)
 
-    def apply(a: Array, b: Array) -> Array:
-        chosen: Array = function(read(a), read(b))
-        return (np.maximum(chosen, 0) if relu else chosen).view(a.dtype)
+    def signed(a: Array, b: Array) -> Array:
+        chosen: Array = function(a.view(values), b.view(values))
+        return (np.maximum(chosen, 0) if relu else chosen).view(held)
 
-    return giving(type, (type, type), on_halves(apply, type))
+    apply = on_halves(signed if type.signed else function, type)
+    return giving(type, (type, type), apply, takes_scalars=type.lanes == 1)
 
 
-def _sad(form: Form) -> ScalarOp:
-    type = form.type(*INTEGERS)
+def _sad(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, INTEGERS)
+    type = operation.type
     read = reader(type)
     return giving(type, (type,) * 3, lambda a, b, c: c + np.where(read(a) < read(b), b - a, a - b))
 
 
-def _dot(form: Form) -> ScalarOp:
-    a_type, b_type = form.types(("u32", "s32"), ("u32", "s32"))
-    count = 4 if form.name == "dp4a" else 2
-    first = 2 if count == 2 and form.require("lo", "hi") == "hi" else 0
+def _dot(operation: Operation, operands: Operands) -> ScalarOp:
+    accept(operation, ("u32", "s32"), ("u32", "s32"), mode=(None, "lo", "hi"))
+    a_type, b_type = operation.types
+    count = 4 if operation.name == "dp4a" else 2
+    first = 2 if operation.mode == "hi" else 0
     bits = 32 // count
 
     def apply(a: Array, b: Array, c: Array) -> Array:

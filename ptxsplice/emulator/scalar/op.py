@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ptxsplice.ir.operands import Immediate
+from ptxsplice.ir.operands import Immediate, Operand
+from ptxsplice.isa import TYPES, Operation
 from ptxsplice.numerics import formats
 from ptxsplice.numerics.formats import Array
 
-# Packed pairs: the element, and the bits that each of the two takes up.
-PACKED: dict[str, tuple[str, int]] = {
-    **{f"{name}x2": (name, 16) for name in ("f16", "bf16", "u16", "s16")},
-    **{f"{name}x2": (name, 8) for name in ("e4m3", "e5m2", "e2m3", "e3m2", "ue8m0")},
-    "f32x2": ("f32", 32),
-    "e2m1x2": ("e2m1", 4),
-}
+SIGNED = ("s16", "s32", "s64")
+INTEGERS = ("u16", "u32", "u64", *SIGNED)
+BITS = ("b16", "b32", "b64")
+HALVES = ("f16", "f16x2", "bf16", "bf16x2")
+FLOATS = ("f32", "f64", *HALVES)
 
 
 @dataclass(frozen=True, slots=True)
 class ScalarOp:
-    """A pure function of raw bits.
+    """A pure function of raw bits, to be called with NumPy's floating-point warnings off.
 
     `apply` takes one array for each source, of at least one dimension and of `dtype(type)`, and
     returns one for each destination. Sources broadcast and are never changed; a result may be
@@ -35,18 +35,35 @@ class ScalarOp:
     apply: Callable[..., tuple[Array, ...]]
     reads_carry: bool = False
     writes_carry: bool = False
+    function: Callable[..., Array] | None = None  # gives the result itself, where there is one
+    # All sources but one may have no dimensions, which is NumPy's quickest way to take a constant.
+    takes_scalars: bool = False
 
 
-def element(type: str) -> str:
-    """The type of a packed type's halves; any other type is its own."""
-    return PACKED[type][0] if type in PACKED else type
+Operands: TypeAlias = tuple[Operand, ...]  # empty where the caller has none to give
+Builder: TypeAlias = Callable[[Operation, Operands], ScalarOp]
 
 
+def giving(
+    destination: str,
+    sources: tuple[str, ...],
+    function: Callable[..., Array],
+    takes_scalars: bool = False,
+) -> ScalarOp:
+    """An instruction with one result."""
+    return ScalarOp(
+        sources,
+        (destination,),
+        lambda *values: (function(*values),),
+        function=function,
+        takes_scalars=takes_scalars or isinstance(function, np.ufunc),
+    )
+
+
+@cache
 def dtype(type: str) -> np.dtype[Any]:
     """How values of a PTX type are held: bool, or unsigned bits."""
-    if type in PACKED:
-        return np.dtype(f"u{PACKED[type][1] // 4}")
-    return np.dtype(np.bool_) if type == "pred" else formats.storage(type)
+    return np.dtype(np.bool_ if type == "pred" else f"u{-(-TYPES[type].bits // 8)}")
 
 
 def constant(immediate: Immediate, type: str) -> Array:

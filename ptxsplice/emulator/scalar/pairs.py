@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ptxsplice.emulator.scalar.op import PACKED, dtype, element
+from ptxsplice.emulator.scalar.op import dtype
+from ptxsplice.isa import Type
 from ptxsplice.numerics.formats import Array
 
 _CALL = 1 << 13  # the elements that could be computed in the time that a call takes to start
@@ -15,12 +16,12 @@ _WORTH = 1 << 17  # the work, in elements, after which a table has paid for itse
 _TABLES = 32
 
 
-def on_halves(function: Callable[..., Array], type: str) -> Callable[..., Array]:
+def on_halves(function: Callable[..., Array], type: Type) -> Callable[..., Array]:
     """Make a function of elements into one of `type`, which may be a packed pair of them."""
-    whole, part = dtype(type), dtype(element(type))
-    if element(type) in ("f16", "bf16"):
+    whole, part = dtype(type), dtype(type.element)
+    if type.element in ("f16", "bf16"):
         function = Tabulating(function)
-    if type not in PACKED:
+    if type.lanes == 1:
         return function
 
     def apply(*sources: Array) -> Array:

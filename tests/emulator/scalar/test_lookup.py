@@ -1,9 +1,11 @@
 """What the GPU's records in tests/numerics do not cover: refusals, shapes, and later targets."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from ptxsplice import ir
+from ptxsplice import ir, isa
 from ptxsplice.analysis.flow import flow
 from ptxsplice.emulator import CpuDevice, scalar
 from ptxsplice.emulator.scalar.folding import folded_operands
@@ -17,7 +19,7 @@ from tools.differential.scalar import FORMS, Case, instruction
 
 def op_of(text):
     parsed = instruction(text)
-    return scalar.lookup(parsed.opcode, parsed.operands)
+    return scalar.lookup(parsed.operation, parsed.operands)
 
 
 def test_other_instructions_are_not_claimed():
@@ -27,16 +29,25 @@ def test_other_instructions_are_not_claimed():
 @pytest.mark.parametrize(
     ("text", "why"),
     [
-        ("add.wobble.s32 d0, s0, s1", ".wobble is not known"),
-        ("add.rn.rz.f32 d0, s0, s1", ".rz is not known"),
-        ("add.ftz.f64 d0, s0, s1", ".ftz is not known"),
-        ("fma.rn.oob.f16 d0, s0, s1, s2", ".oob is not known"),
-        ("mul.s32 d0, s0, s1", "needs .lo or .hi or .wide"),
+        ("add.wobble.s32 d0, s0, s1", ".wobble is no modifier"),
+        ("add.rn.rz.f32 d0, s0, s1", ".rz conflicts"),
+        ("add.ftz.f64 d0, s0, s1", ".ftz is not emulated"),
+        ("fma.rn.oob.f16 d0, s0, s1, s2", ".oob is not emulated"),
+        ("mul.s32 d0, s0, s1", "needs .wide"),
+        ("sin.approx.2pi.f32 d0, s0", ".2pi is not emulated"),
+        ("add.sat.u32 d0, s0, s1", ".sat is not emulated"),
+        ("add.u8x4 d0, s0, s1", "no form for .u8x4"),
+        ("add.rn.f16.f16.f32 d0, s0, s1", "no form with 3 types"),
+        ("min.abs.f32 d0, s0, s1", "together"),
+        ("cvt.rn.sat.bf16.f32 d0, s0", ".sat is not emulated"),
+        ("cvt.rn.pzo.f16.f32 d0, s0", ".pzo is not emulated"),
+        ("cvt.rn.u32.u16 d0, s0", ".rn is not emulated"),
+        ("setp.ltu.s32 d0, s0, s1", ".ltu is not emulated"),
         ("sin.f32 d0, s0", "needs .approx"),
         ("popc.b16 d0, s0", "no form for .b16"),
-        ("cvt d0, s0", "takes 2 type"),
+        ("cvt d0, s0", "no form with 0 types"),
         ("cvt.rn.e4m3x2.f64 d0, s0", "no form for .e4m3x2"),
-        ("add.s32 d0, s0", "takes 2 source"),
+        ("add.s32 d0, s0", "takes 3 operands"),
         ("cvt.rs.f16x2.f32 d0, s0, s1, s2", "stochastic"),
         ("bfe.s32 d0, s0, 40, 3", "departs from the ISA"),
         ("vadd.u32.u32.u32.sat d0, s0, s1", "departs from the ISA"),
@@ -51,12 +62,35 @@ def test_refusals(text, why):
         op_of(text)
 
 
+@pytest.mark.parametrize("field", ["flags", "mode", "rounding", "reduction"])
+def test_no_function_ignores_a_modifier_that_the_table_may_gain(field):
+    for name in {form.partition(" ")[0] for form in FORMS}:
+        operation = isa.decode(name)
+        novel = operation.flags | {"novel"} if field == "flags" else "novel"
+        with pytest.raises(Unsupported):
+            scalar.lookup(replace(operation, **{field: novel}))
+
+
+def test_a_literal_gives_what_a_register_would():
+    forms = [(f"shr.{type}", (0, 1, 15, 16, 63, 64, 1000, -1)) for type in ("u16", "s16", "s64")]
+    forms += [("shl.b16", (3, 16, 65536)), ("shl.b64", (33, 64))]
+    forms += [("prmt.b32", (0x7610, 0x0123, 0x4444, 0x5140, 0x9810, 0x73210))]
+    for name, literals in forms:
+        case = Case(name)
+        given = case.inputs()[:-1]
+        for literal in literals:
+            last = np.array([literal % 2**32], np.uint32)
+            op = op_of(f"{name} d0, {'s0, ' * len(given)}{literal}")
+            assert (op.apply(*given, last)[0] == case.op.apply(*given, last)[0]).all(), name
+
+
 def test_modifiers_come_in_any_order():
     a = np.array([0x00000001, 0x3F800001], np.uint32)
     usual, unusual = op_of("ex2.approx.ftz.f32 d0, s0"), op_of("ex2.f32.ftz.approx d0, s0")
     assert usual.apply(a)[0].tolist() == unusual.apply(a)[0].tolist() == [0x3F800000, 0x40000001]
 
 
+@np.errstate(all="ignore")
 def test_sources_broadcast_and_are_left_alone():
     shapes = [(3, 1, 1), (1, 1, 1), (1, 2, 4), (3, 1, 4)]
     for number, form in enumerate(FORMS):
