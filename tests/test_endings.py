@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -70,3 +72,45 @@ def test_a_path_that_the_console_cannot_show(tmp_path):
     environment = {**os.environ, "PYTHONIOENCODING": "cp1252"}
     done = process("run", write_scale(tmp_path), "-o", tmp_path / "\u65e5.npz", env=environment)
     assert done.returncode == 0 and rb"\u65e5.npz" in done.stdout
+
+
+LONG = """.version 8.7\n.target sm_90\n.address_size 64
+.visible .entry k() { .reg .b32 i; .reg .pred p; mov.b32 i, 0;
+again: add.u32 i, i, 1; setp.lt.u32 p, i, 500000; @p bra again; ret; }"""
+
+
+@pytest.fixture
+def long_plan(tmp_path):
+    (tmp_path / "k.ptx").write_text(LONG)
+    launch = "[[launch]]\nentry = 'k'\ngrid = [4]\nblock = [1024]\nargs = []"
+    buffer = "[buffers.c]\nsize = 4\noutput = true"
+    (tmp_path / "plan.toml").write_text(f"module = 'k.ptx'\n{buffer}\n{launch}")
+    return tmp_path / "plan.toml"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has workers")
+@pytest.mark.parametrize("ending", ["a worker is killed", "Ctrl-C"])
+def test_a_long_run_shows_progress_and_ends_cleanly(long_plan, ending):
+    code = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "from ptxsplice.source import progress as p; p._QUIET_SECONDS = p._LOG_SECONDS = 0.15;"
+        "from ptxsplice.__main__ import main; main()"
+    )
+    command = [sys.executable, "-c", code, "run", long_plan, "-o", long_plan.with_name("r.npz")]
+    environment = {**os.environ, "PTXSPLICE_WORKERS": "2"}
+    options = {"stderr": subprocess.PIPE, "text": True, "cwd": ROOT, "start_new_session": True}
+    with subprocess.Popen(command, env=environment, **options) as run:
+        counts = set()
+        while len(counts) < 2:
+            line = run.stderr.readline()
+            assert line.startswith("k: blocks: 0 of 4")
+            counts.update(re.findall(r"finished, ([\d,]+) instructions", line))
+        if ending == "Ctrl-C":
+            os.killpg(run.pid, signal.SIGINT)
+        else:
+            workers = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
+            os.kill(int(workers[-1]), signal.SIGKILL)
+        rest = run.stderr.read()
+    assert "Traceback" not in rest and not long_plan.with_name("r.npz").exists()
+    wanted = (130, "error: interrupted") if ending == "Ctrl-C" else (2, "worker process was killed")
+    assert run.returncode == wanted[0] and wanted[1] in rest

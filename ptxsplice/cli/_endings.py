@@ -23,7 +23,7 @@ _VERDICTS = {"compare": _UNEQUAL, "verify": _UNEQUAL, "admit": {"admitted": Fals
 
 
 class _Ended(KeyboardInterrupt):
-    """A signal other than Ctrl-C; its number is the argument."""
+    """Ctrl-C or another signal; its number is the argument."""
 
 
 @contextlib.contextmanager
@@ -80,21 +80,38 @@ def _print_document(context: click.Context, error: PtxspliceError) -> None:
 
 @contextlib.contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
-    """`kill` and a closed terminal unwind as Ctrl-C does, so partial files and workers go too."""
+    """Ctrl-C, `kill` and a closed terminal all unwind, so partial files and workers go too."""
     process = os.getpid()
+    received: list[int] = []
 
     def end(number: int, _frame: object) -> None:
         if os.getpid() != process:  # a forked worker has nothing to tidy
             os._exit(_SIGNALLED + number)
-        raise _Ended(number)
+        if not (received and isinstance(sys.exception(), _Ended)):  # else it is tidying up
+            received.append(number)
+            raise _Ended(number)
+
+    def unraisable(report: sys.UnraisableHookArgs) -> None:
+        """Python prints and drops what a finalizer raises. The signal is sent again."""
+        if isinstance(report.exc_value, _Ended):
+            threading.Timer(0.01, os.kill, (process, received[0])).start()
+        else:
+            earlier_hook(report)
 
     may_catch = threading.current_thread() is threading.main_thread()
-    known = [n for n in signal.Signals if n.name in ("SIGTERM", "SIGHUP") and may_catch]
-    caught = [number for number in known if signal.getsignal(number) == signal.SIG_DFL]
+    known = [n for n in signal.Signals if n.name in ("SIGINT", "SIGTERM", "SIGHUP") and may_catch]
+    earlier = {number: signal.getsignal(number) for number in known}
+    caught = [n for n in known if earlier[n] in (signal.SIG_DFL, signal.default_int_handler)]
+    earlier_hook, sys.unraisablehook = sys.unraisablehook, unraisable
     for number in caught:
         signal.signal(number, end)
     try:
         yield
+    except Exception as error:
+        if received:  # a library that is interrupted while it loads reports an error of its own
+            raise _Ended(received[0]) from error
+        raise
     finally:
+        sys.unraisablehook = earlier_hook
         for number in caught:
-            signal.signal(number, signal.SIG_DFL)
+            signal.signal(number, earlier[number])

@@ -9,7 +9,7 @@ from ptxsplice.cli._common import PATH, json_option, print_json
 from ptxsplice.cli._cuts import REGION_HELP, interface_options, print_abi
 from ptxsplice.recipe.model import callee_name
 from ptxsplice.rewrite.abi import abi
-from ptxsplice.source.files import write_text
+from ptxsplice.source.files import read_text, write_text
 
 
 @click.command("abi")
@@ -42,7 +42,8 @@ def command(
         from ptxsplice.callee.header import header as generate
 
         text = generate(interface, "hip" if hip else "cuda")
-        write_text(header, text, [interface.function.module.source.name])
+        is_users = header.is_file() and "ptxsplice" not in read_text(header)[:400]
+        write_text(header, text, [interface.function.module.source.name], backup=is_users)
     if as_json:
         print_json(interface.to_json())
     else:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from ptxsplice.emulator import workers
 from ptxsplice.emulator.batch import Batch, Launch
 from ptxsplice.emulator.scheduler import Scheduler
 from ptxsplice.emulator.steps import Steps
-from ptxsplice.source.progress import progress
+from ptxsplice.source.progress import Advance, progress
 
 # Enough threads that NumPy's cost per call is small, few enough that its temporaries stay cached.
 _BATCH_THREADS = 1 << 15
@@ -33,11 +32,11 @@ def run(launch: Launch, steps: Steps, cores: int) -> None:
     cores = max(1, min(cores, blocks, blocks * launch.warps * 32 // _LEAST_THREADS_FOR_A_CORE))
     count = -(-blocks // (_most_blocks(launch) * cores)) * cores
 
-    def run_batch(index: int, advance: Callable[[int], None]) -> None:
+    def run_batch(index: int, advance: Advance) -> None:
         part = range(blocks * index // count, blocks * (index + 1) // count)
         if part:
             with np.errstate(all="ignore"):
-                Scheduler(Batch(launch, part), steps, lambda: advance(0)).run()
+                Scheduler(Batch(launch, part), steps, lambda executed: advance(0, executed)).run()
             advance(len(part) * launch.cluster_blocks)
 
     title = f"{short(launch.program.entry.name, 40)}: blocks"

@@ -18,11 +18,13 @@ from ptxsplice.isa import Operation
 # A looping group gives way to those ahead of it after a few passes that poll memory, and now and
 # then whatever it does.
 _POLLING_TURN, _TURN = 4, 4096
+_TICK_INSTRUCTIONS = 128
 _DEADLOCK_HINT = "every thread that a barrier or a member mask counts must reach it, or exit"
 
 
 class Scheduler:
-    def __init__(self, batch: Batch, steps: Steps, tick: Callable[[], None]) -> None:
+    def __init__(self, batch: Batch, steps: Steps, tick: Callable[[int], None]) -> None:
+        """`tick` is told now and then how many more instructions have been executed."""
         self._batch = batch
         self._steps = steps
         frame = Frame(batch.launch.program.start, local.START)
@@ -32,13 +34,19 @@ class Scheduler:
         self._gathering: list[Group] = []  # at a warp's instruction, which others must yet reach
         self._waiting: list[Group] = []  # past a barrier that has not opened
         self._passes = self._polls = 0
-        self._watchdog = Watchdog(batch, tick)
+        self._watchdog = Watchdog(batch)
+        self._tick = tick
 
     def run(self) -> None:
-        batch = self._batch
+        batch, untold = self._batch, 0
         try:
             while group := self._next():
+                before = group.steps
                 self._advance(group)
+                untold += max(1, group.steps - before)
+                if untold >= _TICK_INSTRUCTIONS:
+                    self._tick(untold)
+                    untold = 0
         except Finding as finding:
             if batch.suspicion is None or finding.what == RACE:
                 raise batch.fault(finding) from None

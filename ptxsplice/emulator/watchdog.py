@@ -15,7 +15,6 @@ from ptxsplice.source import limits
 
 _Groups = Callable[[], tuple[list[Group], list[Group]]]  # those that can run, and the others
 _FIRST_LOOK = 64
-_TICK_PASSES = 16
 _RUNAWAY = "runaway loop"
 
 
@@ -33,9 +32,8 @@ class _Thread(NamedTuple):
 class Watchdog:
     """Keeps the batch's state after 64, 128, 256, ... passes, and sees if it comes round again."""
 
-    def __init__(self, batch: Batch, tick: Callable[[], None]) -> None:
+    def __init__(self, batch: Batch) -> None:
         self._batch = batch
-        self._tick = tick
         self._limit = limits.STEPS.value
         self._passes = 0
         self._next_look = _FIRST_LOOK
@@ -46,8 +44,6 @@ class Watchdog:
     def looped(self, group: Group, groups: _Groups) -> None:
         """A group has just jumped back."""
         self._passes += 1
-        if self._passes % _TICK_PASSES == 0:
-            self._tick()
         if group.steps > self._limit:
             detail = f"the warp has executed over {self._limit:,} instructions"
             hint = f"check the loop's bounds; or raise the limit with {limits.STEPS.variable}"

@@ -17,8 +17,9 @@ import numpy as np
 from ptxsplice.emulator.memory.regions import common_bytes
 from ptxsplice.emulator.values import Array
 from ptxsplice.source import Fault, PtxspliceError, Unsupported
+from ptxsplice.source.folders import killed_worker
+from ptxsplice.source.progress import Advance
 
-Advance = Callable[[int], None]
 Task = Callable[[int, Advance], None]
 _ERRORS = {kind.__name__: kind for kind in (Fault, Unsupported, PtxspliceError)}
 _POLL_SECONDS = 0.1
@@ -30,13 +31,13 @@ class _Abandoned(Exception):
 
 def run(task: Task, count: int, cores: int, advance: Advance) -> None:
     """Of several tasks that fail, the lowest is reported, as it would be on one core."""
-    board = common_bytes(16 * cores, "progress").view(np.int64)
-    done, failed = board[:cores], board[cores : 2 * cores]
+    board = common_bytes(24 * cores, "progress").view(np.int64)
+    failed, done = board[:cores], board[cores : 3 * cores].reshape(cores, 2)  # units, instructions
     failed[:] = count
     children: dict[int, tuple[int, int]] = {}  # by the pipe that brings its report
     try:
         for worker in range(cores):
-            pipe, pid = _start(task, range(worker, count, cores), done[worker:], failed, worker)
+            pipe, pid = _start(task, range(worker, count, cores), done[worker], failed, worker)
             children[pipe] = worker, pid
         reports = _collect(children, done, advance)
     finally:
@@ -74,8 +75,9 @@ def _work(
     report: dict[str, object] = {}
     index = 0
 
-    def advance(units: int) -> None:
+    def advance(units: int, instructions: int = 0) -> None:
         done[0] += units
+        done[1] += instructions
         if failed.min() < index or os.getppid() != parent:
             raise _Abandoned
 
@@ -98,7 +100,7 @@ def _work(
 
 
 def _collect(children: dict[int, tuple[int, int]], done: Array, advance: Advance) -> list[bytes]:
-    reports, shown = [b""] * len(children), 0
+    reports, shown = [b""] * len(children), np.zeros(2, np.int64)
     poller, unfinished = select.poll(), len(children)
     for pipe in children:
         poller.register(pipe, select.POLLIN)
@@ -107,20 +109,17 @@ def _collect(children: dict[int, tuple[int, int]], done: Array, advance: Advance
             chunk = os.read(pipe, 1 << 16)
             reports[children[pipe][0]] += chunk
             if not chunk:
+                if not reports[children[pipe][0]].endswith(b"}"):
+                    raise killed_worker()  # at once: the others' work is of no use now
                 poller.unregister(pipe)
                 unfinished -= 1
-        total = int(done.sum())
-        advance(total - shown)
+        total = done.sum(axis=0)
+        advance(*(total - shown).tolist())
         shown = total
     return reports
 
 
 def _raise_reported(text: bytes) -> None:
-    if not text:
-        raise PtxspliceError(
-            "a worker process was killed, probably for lack of memory",
-            hint="set PTXSPLICE_WORKERS to fewer cores",
-        )
     report = json.loads(text)
     if "crash" in report:
         raise RuntimeError(f"in a worker process:\n{report['crash']}")

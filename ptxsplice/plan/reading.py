@@ -73,7 +73,16 @@ def _located(folder: Path, name: str) -> Path:
     spellings = [name, name.replace("\\", "/")]
     spellings += [unicodedata.normalize(form, spellings[1]) for form in ("NFC", "NFD")]
     paths = [folder / spelling for spelling in spellings]
-    return next((path for path in paths if os.path.exists(path)), paths[0])
+    found = next((path for path in paths if os.path.exists(path)), None)
+    return found or _in_latin_1(folder, spellings[1]) or paths[0]
+
+
+def _in_latin_1(folder: Path, name: str) -> Path | None:
+    """TOML can only spell a name that is not UTF-8 by reading its bytes as Latin-1."""
+    for part in Path(name).parts:
+        stored = os.fsdecode(part.encode("latin-1")) if max(part) <= "\xff" else part
+        folder /= part if os.path.exists(folder / part) else stored
+    return folder if os.path.exists(folder) else None
 
 
 def _named(table: dict[str, Any], key: str) -> Iterable[tuple[str, Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import re
@@ -35,10 +36,16 @@ def save_plan(plan: Plan, path: StrPath) -> None:
 def relative(file: StrPath, folder: Path) -> str:
     """How a plan in a folder names a file."""
     real = Path(os.path.realpath(Path(file).parent), Path(file).name)
+    with contextlib.suppress(ValueError):  # on another drive
+        real = Path(os.path.relpath(real, os.path.realpath(folder)))
+    return "/".join(map(_spelled, real.as_posix().split("/")))
+
+
+def _spelled(name: str) -> str:
     try:
-        return Path(os.path.relpath(real, os.path.realpath(folder))).as_posix()
-    except ValueError:  # on another drive
-        return real.as_posix()
+        return name.encode().decode()
+    except UnicodeError:
+        return os.fsencode(name).decode("latin-1")
 
 
 class _Writer:

@@ -17,6 +17,7 @@ from ptxsplice.source.errors import PtxspliceError
 
 StrPath = str | os.PathLike[str]
 
+_WRITTEN_BY_HAND = (".toml", ".py", ".cu", ".cuh", ".hip", ".cpp", ".c")
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -83,6 +84,7 @@ def whole_file(
     """Write to a temporary file that takes the path's name only once it is complete.
 
     `backup` is for files that people edit: one that is there and differs is kept as NAME.bak.
+    Plans and source code are always kept so.
     """
     protect_inputs(path, inputs)
     if os.path.isdir(path):
@@ -98,7 +100,8 @@ def whole_file(
         target.parent.mkdir(parents=True, exist_ok=True)
         with open(partial, "xb") as file:
             yield file
-        if backup and target.is_file() and target.stat().st_size:
+        is_edited = backup or target.suffix.lower() in _WRITTEN_BY_HAND
+        if is_edited and target.is_file() and target.stat().st_size:
             _back_up(target, partial)
         os.replace(partial, target)
     except BrokenPipeError:

@@ -35,10 +35,17 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def killed_worker() -> PtxspliceError:
+    return PtxspliceError(
+        "a worker process was killed, probably for lack of memory",
+        hint="set PTXSPLICE_WORKERS to fewer cores",
+    )
+
+
 def map_files(work: Callable[[Path], T], files: Sequence[Path], label: str) -> list[T]:
     """`work` for each file, in order. It must be a module-level function, or a partial of one."""
     sizes = [path.stat().st_size if path.is_file() else 0 for path in files]
-    workers = min(cores(), len(files)) if sum(sizes) > _WORTH_PROCESSES else 1
+    workers = min(_allowed_workers(), len(files)) if sum(sizes) > _WORTH_PROCESSES else 1
     results: dict[int, T] = {}
     with progress(label, len(files)) as advance:
         if workers == 1:
@@ -46,7 +53,7 @@ def map_files(work: Callable[[Path], T], files: Sequence[Path], label: str) -> l
                 results[place] = work(path)
                 advance(1)
         else:
-            from concurrent.futures import ProcessPoolExecutor, as_completed
+            from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 
             pool = ProcessPoolExecutor(workers, initializer=_leave_interrupts_to_the_parent)
             try:
@@ -55,6 +62,8 @@ def map_files(work: Callable[[Path], T], files: Sequence[Path], label: str) -> l
                 for future in as_completed(places):
                     results[places[future]] = future.result()
                     advance(1)
+            except BrokenExecutor:
+                raise killed_worker() from None
             finally:
                 pool.shutdown(cancel_futures=True)
     return [results[place] for place in range(len(files))]
@@ -64,3 +73,8 @@ def _leave_interrupts_to_the_parent() -> None:
     import signal
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _allowed_workers() -> int:
+    given = os.environ.get("PTXSPLICE_WORKERS", "")
+    return max(1, int(given)) if given.isdecimal() else cores()
