@@ -32,6 +32,9 @@ def run(launch: Launch, steps: Steps, cores: int) -> None:
     cores = max(1, min(cores, blocks, blocks * launch.warps * 32 // _LEAST_THREADS_FOR_A_CORE))
     count = -(-blocks // (_most_blocks(launch) * cores)) * cores
 
+    for product, work in launch.program.products.items():
+        product.expect(work * blocks * launch.warps)  # compiled once, before any fork
+
     def run_batch(index: int, advance: Advance) -> None:
         part = range(blocks * index // count, blocks * (index + 1) // count)
         if part:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ptxsplice.emulator import values
+from ptxsplice.emulator.native.product_shape import Storage
 from ptxsplice.emulator.values import Array, Partial, Value
 from ptxsplice.isa.fragments import Fragment
 from ptxsplice.numerics import formats
@@ -49,10 +50,19 @@ class Layout:
         assert (places == places[..., :1] + np.arange(fragment.elements)).all()
         self._word_of = places[..., 0] // fragment.elements  # [register, lane]
         self._holder = np.unique(self._word_of, return_index=True)[1]
-        self._distinct = len(self._holder) // 32  # any further registers repeat these
+        self.distinct = len(self._holder) // 32  # any further registers repeat these
+
+    def storage(self, by_columns: bool) -> Storage | None:
+        """Where the matrix's words lie; None unless each holds neighbours in the given way."""
+        columns = self.shape[1]
+        per_word = 32 // self.bits
+        if self._products or not per_word or (per_word > 1 and self._by_columns != by_columns):
+            return None
+        places = self._holder.reshape(columns, -1).T if self._by_columns else self._holder
+        return Storage(tuple(places.reshape(-1).tolist()))
 
     def matrix(self, registers: Sequence[Value]) -> Value:
-        return values.moved(self._matrix, *registers[: self._distinct])
+        return values.moved(self._matrix, *registers[: self.distinct])
 
     def fragment(self, matrix: Value) -> list[Value]:
         if not isinstance(matrix, Partial):
@@ -82,8 +92,12 @@ def layout(fragment: Fragment) -> Layout:
 
 
 def product(unit: Callable[..., Array], a: Value, b: Value, c: Value, *more: Array) -> Value:
-    """A x B + C. An undefined element spoils its row of A, its column of B or its place in C."""
-    d = unit(*map(values.bits_of, (a, b, c)), *more)
+    """A x B + C, by the arithmetic of a unit."""
+    return with_doubts(unit(*map(values.bits_of, (a, b, c)), *more), a, b, c)
+
+
+def with_doubts(d: Array, a: Value, b: Value, c: Value) -> Value:
+    """An undefined element spoils its row of A, its column of B or its place in C."""
     doubtful = np.zeros((1,) * d.ndim, bool)
     for operand, axes in ((a, (-1,)), (b, (-2,)), (c, ())):
         if isinstance(operand, Partial):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from ptxsplice.emulator.layout import FrameLayout, SharedLayout
+from ptxsplice.emulator.native.products import NativeProduct
 from ptxsplice.emulator.symbols import Symbols
 from ptxsplice.ir.model import Function
 from ptxsplice.ir.operands import Register
@@ -36,6 +38,7 @@ class Program:
         self.narrowest_store = 16  # to shared memory, in bytes
         self.orders_blocks = False  # has atomics or flags through which blocks may talk
         self.polls_blocks = False  # and reads some in a loop, perhaps waiting for another block
+        self.products: Counter[NativeProduct] = Counter()  # a guess at one warp's work in each
         self.untranslated: list[Code] = []
         self._codes: dict[Function, Code] = {}
         self.start = self.code(entry)

@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ptxsplice.emulator import matrices, values
-from ptxsplice.emulator.decoder import Builder, Decoder, counted, literal
+from ptxsplice.emulator.decoder import Builder, Decoder, literal
 from ptxsplice.emulator.group import Group
+from ptxsplice.emulator.native.product_shape import Storage
+from ptxsplice.emulator.native.products import NativeProduct, Operands
 from ptxsplice.emulator.ops import mma
-from ptxsplice.emulator.ops.warp import per_warp
+from ptxsplice.emulator.ops.warp import per_warp, whole_warps
 from ptxsplice.emulator.steps import Aligned, Reader, Run, nothing
 from ptxsplice.emulator.values import Array, Partial, Value
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Immediate, Operand, Vector
-from ptxsplice.isa import fragments
-from ptxsplice.isa.matrix import ELEMENT_BITS, MatrixOp
+from ptxsplice.isa import TYPES, fragments
+from ptxsplice.isa.matrix import MatrixOp
+from ptxsplice.numerics.tensor_core import Unit
 
 _CHUNK = 16  # bytes: every layout is made of such pieces
+_TILE = 8  # columns, of which n is a multiple
 _ROW_BYTES = np.array([16, 128, 64, 32])  # by a descriptor's swizzle mode
 
 
 def _multiply(instruction: Instruction, decoder: Decoder) -> Aligned:
     op, unit = mma.arithmetic(instruction, decoder)
     assert op.scale_d is not None
-    operands = counted(instruction.operands, *range(op.scale_d + 1, op.scale_d + 6))
+    operands = instruction.operands
     in_registers = isinstance(operands[op.a], Vector)
     scale_a, scale_b, across_a, across_b = _flags(operands[op.scale_d + 1 :], in_registers)
     if in_registers:
@@ -35,19 +41,57 @@ def _multiply(instruction: Instruction, decoder: Decoder) -> Aligned:
         a = _tile(op, "a", operands[op.a], across_a, decoder)
     b = _tile(op, "b", operands[op.b], across_b, decoder)
     layout = matrices.layout(fragments.fragment(op, "d"))
-    c = mma.matrix_reader(layout, operands[op.d], decoder)
-    write = mma.matrix_writer(layout, operands[op.d], decoder)
+    readers = decoder.reads(operands[op.d], layout.type, layout.registers)
+    write = mma.fragment_writer(layout, operands[op.d], decoder)
     accumulates = _scale_d(operands[op.scale_d], decoder)
     sparsity = mma.sparse_columns(op, instruction, decoder)
+    native = _native(replace(op, n=_TILE), unit)
+    if native:
+        mma.expect(native, op.n // _TILE, instruction, decoder)
 
     def run(group: Group) -> None:
-        keep = per_warp(group, accumulates(group), "wgmma's scale-d")[..., None]
-        addend = c(group) if keep.all() else values.moved(lambda bits: bits * keep, c(group))
+        keep = per_warp(group, accumulates(group), "wgmma's scale-d")
+        addend = [whole_warps(group, read(group)) for read in readers]
+        if not keep.all():
+            addend = [values.moved(lambda bits: bits * keep, register) for register in addend]
         left, right = _scaled(a(group), scale_a), _scaled(b(group), scale_b)
-        columns = (sparsity(group),) if sparsity else ()
-        write(group, matrices.product(unit, left, right, addend, *columns))
+        d = None
+        if native and native.wanted(group.batch.shape[0] * group.batch.shape[1] * op.n // _TILE):
+            d = native(_tiles(left, right, addend), group.warps)
+            if d is not None and Partial not in map(type, (left, right, *addend)):
+                write(group, d)
+                return
+        c = layout.matrix(addend)
+        if d is None:
+            whole = matrices.product(unit, left, right, c, *([sparsity(group)] if sparsity else ()))
+        else:
+            whole = matrices.with_doubts(values.bits_of(layout.matrix(d)), left, right, c)
+        write(group, layout.fragment(whole))
 
     return Aligned(run)
+
+
+@functools.lru_cache(maxsize=256)
+def _native(op: MatrixOp, unit: Unit) -> NativeProduct | None:
+    """For eight columns. A and B come as whole matrices with k along their words."""
+    depth = op.k * TYPES[op.a_type].bits // 32
+    a = Storage(tuple(range(16 * depth)), 16 * depth)
+    b = Storage(tuple(n * depth + k for k in range(depth) for n in range(_TILE)), _TILE * depth)
+    c = matrices.layout(fragments.fragment(op, "d")).storage(by_columns=False)
+    return mma.native_product(op, unit, 16, _TILE, a, b, c)
+
+
+def _tiles(a: Value, b: Value, c: Sequence[Value]) -> list[Operands]:
+    """The product, eight columns at a time."""
+    rows, columns = values.bits_of(a), values.bits_of(b).swapaxes(2, 3)
+    count = columns.shape[2] // _TILE
+    left = np.ascontiguousarray(rows).view(np.uint32).reshape(*rows.shape[:2], -1)
+    right = np.ascontiguousarray(columns).view(np.uint32).reshape(*columns.shape[:2], count, -1)
+    registers, each = [values.bits_of(register) for register in c], len(c) // count
+    return [
+        ([left], [right[:, :, tile]], registers[tile * each : (tile + 1) * each])
+        for tile in range(count)
+    ]
 
 
 def _flags(operands: Sequence[Operand], a_in_registers: bool) -> list[int]:
@@ -77,7 +121,7 @@ def _scaled(matrix: Value, scale: int) -> Value:
 def _tile(op: MatrixOp, role: str, operand: Operand, transposed: int, decoder: Decoder) -> Reader:
     """Reads the warp's rows of A, or all of B, through a descriptor."""
     read = decoder.read(operand, "b64")
-    bits = ELEMENT_BITS[op.a_type if role == "a" else op.b_type]
+    bits = TYPES[op.a_type if role == "a" else op.b_type].bits
     height, depth = (16, op.k // (1 + op.sparse)) if role == "a" else (op.n, op.k)
     per_chunk = 8 * _CHUNK // bits
     # A line runs along K, or if transposed along M or N.
@@ -122,7 +166,7 @@ def _commit(group: Group) -> None:
 
 
 def _wait(instruction: Instruction, decoder: Decoder) -> Run:
-    keep = literal(counted(instruction.operands, 1)[0])
+    keep = literal(instruction.named["pending"])
 
     def run(group: Group) -> None:
         group.batch.shared.products.finish(group.warps, keep)

@@ -26,6 +26,8 @@ class Unit:
     form: Form
     instruction: Instruction
     shortcut: Callable[[Array, Array, Array], Array | None] | None = None  # for a whole chain
+    adder: Adder | None = None  # where the shortcut is made of its steps
+    widens: bool = False  # as `rules.widens_fp8`
 
     def __call__(self, a: Array, b: Array, c: Array, columns: Array | None = None) -> Array:
         """a (..., M, K) times b (..., K, N) plus c (..., M, N), one element's bits an item.
@@ -80,7 +82,9 @@ def arithmetic(model: str, form: Form) -> Unit:
     widens = rules.widens_fp8(model, form)
     shortcut = partial(_quickly, form, adder, widens, Recent(form.a), Recent(form.b))
     instruction = partial(_widened if widens else _stepped, form, adder)
-    return Unit(form, instruction, shortcut if form.c == form.d else None)
+    if form.c != form.d:
+        return Unit(form, instruction)
+    return Unit(form, instruction, shortcut, adder, widens)
 
 
 @np.errstate(all="ignore")
