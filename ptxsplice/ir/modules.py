@@ -117,7 +117,7 @@ def _parse_signature(function: Function) -> Signature:
         directives = {
             directive.name[1:]: tuple(map(whole_number, directive.arguments))
             for directive in node.directives
-            if directive.name != ".pragma"
+            if directive.name not in (".pragma", ".language")
         }
     except BadOperand as error:
         raise declarations.located(error, head) from None

@@ -29,7 +29,7 @@ _SCALAR_SPECIAL = re.compile(
     r"%(?:laneid|n?warpid|n?smid|gridid|is_explicit_cluster|cluster_n?ctarank|clock(?:64|_hi)?"
     r"|lanemask_(?:eq|le|lt|ge|gt)|pm[0-7](?:_64)?|envreg(?:[12]?\d|3[01])|globaltimer(?:_lo|_hi)?"
     r"|reserved_smem_offset_(?:begin|end|cap|[01])|(?:total|aggr|dynamic)_smem_size"
-    r"|current_graph_exec)"
+    r"|current_graph_exec|perctamemory(?:offset|size)|locality_domain_(?:id|supplemental_sm))"
 )
 _COMPONENTS = {name: index % 4 for index, name in enumerate("xyzwrgba")}
 _VIDEO_SELECTOR = re.compile(r"b[0-7]{1,4}|h[0-3]{1,2}")

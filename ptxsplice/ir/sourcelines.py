@@ -181,7 +181,7 @@ def _read_locs(body: Span, files: dict[int, str]) -> tuple[list[int], list[Inlin
         return (SourceLine(files[file], line, column, folder),) if line and file in files else ()
 
     for match in scan.STATEMENT.finditer(text, body.start, body.end):
-        if match.lastindex != scan.LOC or not match[scan.LOC].startswith(".loc"):
+        if match.lastindex != scan.LOC or not re.match(r"\.loc\b", match[scan.LOC]):
             continue
         numbers = tuple(map(_value, _NUMBER.findall(re.sub(scan.COMMENT, " ", match[scan.LOC]))))
         if len(numbers) < 3:

@@ -48,7 +48,7 @@ class Operation:
     layouts: tuple[str, ...] = ()  # row or col
     geometry: str | None = None  # 2d, cube
     kind: str | None = None  # kind::f16
-    hints: frozenset[str] = frozenset()  # about caches; they change no result
+    hints: frozenset[str] = frozenset()  # mostly about caches; they change no result
     flags: frozenset[str] = frozenset()  # ftz, sat, cc, trans, sync, ...
 
     # A space is global, shared, local, const, param, generic (any of those), texture, surface or

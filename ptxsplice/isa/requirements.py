@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-import re
 from pathlib import Path
 from typing import NamedTuple
 
 from ptxsplice.isa import targets
 from ptxsplice.isa.decoding import known
+from ptxsplice.isa.operation import Operation
 from ptxsplice.isa.targets import Target, Version
-
-_TYPE = re.compile(r"(?:[busf]|bf)\d+(?:x2)?")
 
 
 class Need(NamedTuple):
@@ -111,13 +109,22 @@ def requirement(opcode: str, traits: tuple[str, ...] = ()) -> Requirement:
     if head.startswith("%"):
         row = "%envreg" if head.startswith("%envreg") else head
     elif operation := known(opcode):
-        row = operation.name
+        row, traits = operation.name, traits + _opcode_traits(operation)
     else:
         return Requirement(())
-    if next(filter(_TYPE.fullmatch, modifiers), "") in ("f16", "bf16", "f16x2", "bf16x2"):
-        traits += ("#half_result",)
     words = (*modifiers, *traits)
     return Requirement(tuple(need for rule in _rules() if (need := rule.fit(row, words))))
+
+
+def _opcode_traits(operation: Operation) -> tuple[str, ...]:
+    types = operation.types
+    traits = {
+        "#half_result": bool(types) and types[0].element in ("f16", "bf16"),
+        "#mixed": len(set(types)) > 1,
+        "#widening": bool(types) and types[0].bits > types[-1].bits,
+        "#report": any(flag.startswith("mbarrier::report") for flag in operation.flags),
+    }
+    return tuple(trait for trait, holds in traits.items() if holds)
 
 
 def unmet(opcode: str, target: str, version: Version | None = None) -> str | None:

@@ -48,7 +48,7 @@ def _define_all() -> None:
         64: "f64",
         32: "f32 tf32",
         16: "f16 bf16",
-        8: "e4m3 e5m2 ue8m0 ue4m3 ue5m3 s2f6",
+        8: "e4m3 e5m2 e2m1p4 ue8m0 ue4m3 ue5m3 s2f6",
         6: "e2m3 e3m2",
         4: "e2m1",
     }
@@ -57,7 +57,7 @@ def _define_all() -> None:
             _define(name, "float", bits)
     packed = {
         2: "f32 f16 bf16 u16 s16 e4m3 e5m2 ue8m0 ue5m3 s2f6 e2m3 e3m2 e2m1",
-        4: "u8 s8 e4m3 e5m2 e2m3 e3m2 e2m1",
+        4: "u8 s8 e4m3 e5m2 e2m3 e3m2 e2m1 e2m1p4 ue8m0",
         16: "b8",
     }
     for lanes, names in packed.items():

@@ -12,7 +12,10 @@ from ptxsplice.syntax.nodes import Atom, Expression
 
 _COMMENTS = re.compile(rf"{scan.STRING}|({scan.COMMENT}|@@DWARF[^\n]*)")
 _MEANINGFUL = ("//:", "// ptxsplice.", "@@DWARF")  # gcc's linker, our probes, old debug data
-_UNTERMINATED = (".version", ".target", ".address_size", ".file", ".loc", ".section")
+_UNTERMINATED = (
+    *(".version", ".target", ".address_size", ".file", ".loc", ".section"),
+    *(".loc_intermediate", ".nv_intermediate_source_section"),
+)
 _CLOSERS = {"()": "({})", "{}": "{{{}}}"}
 
 
@@ -21,7 +24,9 @@ def format_source(source: Source, comments: bool = False) -> str:
     lines: list[str] = []
     done = 0
     for depth, span, text in _module(source):
-        if "/" in (around := source.text[done : span.end]) or "@@" in around:
+        foreign = text.startswith(".nv_intermediate")  # what looks like a comment there is not
+        around = source.text[done : span.start if foreign else span.end]
+        if "/" in around or "@@" in around:
             found = (match[1] for match in _COMMENTS.finditer(around) if match[1])
             kept = (each for each in found if comments or each.startswith(_MEANINGFUL))
             lines += ("\t" * depth + each.rstrip() for each in kept)

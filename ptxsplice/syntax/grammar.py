@@ -68,6 +68,13 @@ class _Nodes(Transformer[Token, Any]):
         parts = (children[:3], children[3:5], children[5:])
         return Directive(".loc", tuple(" ".join(part) for part in parts if part))
 
+    def loc_intermediate(self, children: list[str]) -> Directive:
+        return Directive(".loc_intermediate", (" ".join(children),))
+
+    def intermediate_source(self, children: list[Token]) -> Directive:
+        name, brace, rest = children[0].partition("{")
+        return Directive(name.rstrip(), (brace + rest,))
+
     def tuning(self, children: list[Token]) -> Directive:
         return Directive(str(children[0]), _texts(children[1:]))
 

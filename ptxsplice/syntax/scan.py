@@ -26,16 +26,18 @@ STATEMENT = re.compile(
         ()(?:@(!?)({NAME})\s++)?([A-Za-z]\w*+(?:\.\w++(?:::\w++)*+)*+)(?![$:]|\s*+\.)([^;/:]*+);
       | (\{{) | (\}})
       | ({NAME}){GAP}:
-      | (\.loc\b{_THREE}(?:{_INLINED})? | {_TARGET})
+      | (\.loc\b{_THREE}(?:{_INLINED})? | \.loc_intermediate\b{_THREE} | {_TARGET})
       | ((?:[^;/"\#@]++|{_OPAQUE})++;?|;)
       | \Z)""",
     re.VERBOSE | re.ASCII,
 )
 
 _GAP = re.compile(GAP, re.ASCII)
+_CODE_BLOCK = rf"\{{(?:\.source_begin(?s:.*?)\.source_end|{STRING}|[^{{}}])*+\}}"
 _DIRECTIVE = re.compile(
     rf"""\.version\b{GAP}\d++\.\d++ | {_TARGET} | \.address_size\b{GAP}\w++
-       | \.file\b{GAP}\w++(?:{GAP}{STRING})++(?:{GAP},{GAP}\w++)*+""",
+       | \.file\b{GAP}\w++(?:{GAP}{STRING})++(?:{GAP},{GAP}\w++)*+
+       | \.nv_intermediate_source_section\s*+\{{(?:[^{{}}]++|{_CODE_BLOCK})*+\}}""",
     re.VERBOSE | re.ASCII,
 )
 _PARENS = rf"\((?:[^()/]++|{COMMENT}|\([^()]*+(?:\([^()]*+\)[^()]*+)*+\))*+\)"

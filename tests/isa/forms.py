@@ -52,9 +52,9 @@ def _complete(line):
 
 
 @functools.cache
-def forms():
+def forms(name="forms.txt"):
     found = []
-    for line in Path(__file__).with_name("forms.txt").read_text().splitlines():
+    for line in Path(__file__).with_name(name).read_text().splitlines():
         if not line.startswith("#"):
             choices = [
                 piece.split("|") if odd % 2 else [piece]

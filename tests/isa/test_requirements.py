@@ -11,13 +11,31 @@ from ptxsplice.source import PtxspliceError
 from ptxsplice.toolchain import ptxas
 from tests.isa.forms import forms, module
 
-TARGETS = [str(t) for t in targets.KNOWN if t.number >= 20 and t.number not in (101, 107)]
+TARGETS = [str(target) for target in targets.KNOWN if target.number >= 20 and target.number != 101]
+EVERY_FORM = [*forms(), *forms("newer_forms.txt")]
+# What these need differs between ptxas 13.0, which the table follows, and 13.5.
+DISPUTED = re.compile(r"fence\.(acquire|release)\.\w+;|tcgen05\.mma\S*block_scale ")
 
 
 @functools.cache
 def required():
-    body = ir.parse(module(forms(), "sm_100a", "9.0")[0]).functions["k"].body
-    return dict(zip(forms(), map(requirement, body.instructions), strict=True))
+    body = ir.parse(module(EVERY_FORM, "sm_100a", "9.5")[0]).functions["k"].body
+    return dict(zip(EVERY_FORM, map(requirement, body.instructions), strict=True))
+
+
+@functools.cache
+def newest():
+    """The latest version that both ptxas and the tables know. Name a ptxas of CUDA 13.5 in
+    PTXSPLICE_PTXAS to check the newer forms too."""
+    listed = subprocess.run([ptxas.path(), "--list-version"], capture_output=True, text=True).stdout
+    versions = [(int(major), int(minor)) for major, minor in re.findall(r"(\d+)\.(\d+)", listed)]
+    return min(max(versions), targets.LATEST)
+
+
+def known_forms():
+    if newest() < targets.LATEST:
+        return forms()
+    return [form for form in EVERY_FORM if not DISPUTED.match(form)]
 
 
 def front_end(tmp_path, text, arch):
@@ -42,7 +60,9 @@ def errors(tmp_path, statements, target, version):
 @pytest.mark.ptxas
 @pytest.mark.parametrize("target", TARGETS)
 def test_ptxas_takes_exactly_the_forms_that_a_target_allows(tmp_path, target):
-    said = errors(tmp_path, forms(), target, "9.0")
+    if targets.least_version(target) > newest():
+        pytest.skip(f"this ptxas is older than {target}")
+    said = errors(tmp_path, known_forms(), target, "{}.{}".format(*newest()))
     wrong = {
         form: said[form] for form in said if required()[form].allows(target) == bool(said[form])
     }
@@ -52,10 +72,13 @@ def test_ptxas_takes_exactly_the_forms_that_a_target_allows(tmp_path, target):
 @pytest.mark.ptxas
 def test_ptxas_asks_for_the_same_versions(tmp_path):
     # 2.3 is the first version with .address_size; ptxas gives up at once on a `_` that early.
-    said = errors(tmp_path, [form for form in forms() if " _," not in form], "sm_20", "2.3")
-    for form, text in said.items():
-        asked = max(re.findall(r"version (\d)\.(\d)", text), default=(2, 3))
-        assert max(required()[form].version, (2, 3)) == tuple(map(int, asked)), form
+    said = errors(tmp_path, [form for form in known_forms() if " _," not in form], "sm_20", "2.3")
+    asked = {
+        form: tuple(map(int, max(re.findall(r"version (\d)\.(\d)", text), default=(2, 3))))
+        for form, text in said.items()
+    }
+    ours = {form: max(required()[form].version, (2, 3)) for form in said}
+    assert not {form: asked[form] for form in said if ours[form] != asked[form]}
 
 
 @pytest.mark.ptxas
@@ -68,8 +91,8 @@ def test_ptxas_compiles_a_module_for_the_cards_it_runs_on(tmp_path, target):
 
 
 def test_the_forms_cover_every_row_of_the_table():
-    used = {isa.decode(form.split()[0].rstrip(";")).name for form in forms()}
-    assert used <= set(isa.names())
+    used = {isa.decode(form.split()[0].rstrip(";")).name for form in EVERY_FORM}
+    assert used == set(isa.names())
 
 
 FP8 = "mma.sync.aligned.m16n8k32.row.col.f16.e4m3.e4m3.f16"
