@@ -7,18 +7,16 @@ from typing import NamedTuple
 from ptxsplice.analysis import intervals as iv
 from ptxsplice.analysis.affine import Affine, Forms, Term
 from ptxsplice.analysis.cfg import Cfg, Loop
-from ptxsplice.analysis.conditions import Comparison, comparison, guard_on_edge, type_bits
+from ptxsplice.analysis.conditions import Comparison, comparison, guard_on_edge
 from ptxsplice.analysis.intervals import Interval
 from ptxsplice.analysis.ranges import Ranges
 from ptxsplice.analysis.reaching import Reaching, Value
 from ptxsplice.analysis.shape import BlockShape
-from ptxsplice.ir.effects import info
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Address, Register, Variable
-from ptxsplice.isa.matrix import ELEMENT_BITS, wmma_transfer
+from ptxsplice.isa.matrix import wmma_transfer
 
 _ELEMENTWISE = frozenset({"ld", "ldu", "st", "atom", "red"})
-_VECTORS = {"v2": 2, "v4": 4, "v8": 8}
 
 
 class Access(NamedTuple):
@@ -48,7 +46,7 @@ class Addresses:
 
     def _find(self, index: int, bound: bool) -> list[Access]:
         instruction = self._cfg.instructions[index]
-        row = info(instruction)
+        row = instruction.operation
         touched = [(space, False) for space in row.loads] + [(space, True) for space in row.stores]
         if not touched:
             return []
@@ -97,19 +95,15 @@ class Addresses:
 
     def _size(self, instruction: Instruction) -> int | None:
         """How many bytes lie behind one thread's address."""
-        name, words, operands = (
-            info(instruction).name,
-            instruction.opcode.modifiers,
-            instruction.operands,
-        )
+        operation, operands = instruction.operation, instruction.operands
+        name = operation.name
         if name in _ELEMENTWISE:
-            items = next((_VECTORS[word] for word in words if word in _VECTORS), 1)
-            return type_bits(instruction) // 8 * items or None
+            return operation.type.bits // 8 * operation.vector or None
         if name in ("ldmatrix", "stmatrix"):
             return 16
         if name.startswith("mbarrier") or name == "cp.async.mbarrier.arrive":
             return 8
-        if name == "cp.async" and len(operands) > 2:
+        if name == "cp.async":
             return self.ranges.at(instruction.index, operands[2]).constant
         if (tile := wmma_transfer(instruction.opcode.text)) is None:
             return None
@@ -118,7 +112,7 @@ class Addresses:
         stride = length
         if len(operands) > 2:
             stride = iv.view(self.ranges.at(instruction.index, operands[2]), 32, False).high
-        size = -(-((lines - 1) * stride + length) * ELEMENT_BITS[tile.type] // 8)
+        size = -(-((lines - 1) * stride + length) * operation.type.bits // 8)
         return size if size < 1 << 31 else None
 
     def passes(self, loop: Loop) -> tuple[int, bool] | None:
@@ -157,8 +151,6 @@ def _first_pass(start: int, step: int, test: Comparison, limit: int) -> int | No
         # Sums are known only modulo 2**32, so the counter must never have wrapped.
         if max(abs(start), abs(now), abs(limit)) >= 1 << 31 or (now < 0 and not test.signed):
             return None
-        holds = {"eq": now == limit, "lt": now < limit, "gt": now > limit}
-        holds |= {"ne": not holds["eq"], "ge": not holds["lt"], "le": not holds["gt"]}
-        if holds[test.relation]:
+        if test.holds(now, limit):
             return done + 1
     return None

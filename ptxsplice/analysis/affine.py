@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
@@ -10,11 +11,11 @@ from typing import NamedTuple, TypeAlias
 from ptxsplice.analysis import fields
 from ptxsplice.analysis import intervals as iv
 from ptxsplice.analysis.cfg import Cfg, Loop
-from ptxsplice.analysis.conditions import INTEGERS, integer_types, type_bits
 from ptxsplice.analysis.fields import Field
 from ptxsplice.analysis.intervals import Interval
 from ptxsplice.analysis.reaching import Reaching, Value
 from ptxsplice.analysis.shape import BlockShape
+from ptxsplice.ir.meaning import meaning
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import (
     Address,
@@ -26,17 +27,10 @@ from ptxsplice.ir.operands import (
     Variable,
     Vector,
 )
+from ptxsplice.isa.expressions import Apply, Constant, Expression, Leaf, constant, signed
 
 _MOST_TERMS = 10
-_PLAIN = frozenset(
-    {"lo", "wide", "to", "shared", "shared::cta", "global", "local", "const", "param", *INTEGERS}
-)
-_SOURCES = {
-    **dict.fromkeys(("mov", "cvt", "cvta", "neg"), 1),
-    **dict.fromkeys(("add", "sub", "mul", "shl"), 2),
-    **dict.fromkeys(("mad", "selp"), 3),
-    **fields.SOURCES,
-}
+_LINEAR = frozenset({"add", "sub", "mul", "shl", "zext", "sext", "trunc"})
 
 
 class Parameter(NamedTuple):
@@ -78,8 +72,8 @@ class Affine:
         terms = dict(self.terms)
         for term, count in other.terms.items():
             terms[term] = terms.get(term, 0) + factor * count
-        kept = {term: _signed(count, 64) for term, count in terms.items() if count % (1 << 64)}
-        return Affine(_signed(self.constant + factor * other.constant, 64), kept)
+        kept = {term: signed(count, 64) for term, count in terms.items() if count % (1 << 64)}
+        return Affine(signed(self.constant + factor * other.constant, 64), kept)
 
     @property
     def base(self) -> Parameter | Variable | None:
@@ -132,7 +126,7 @@ def term_name(term: Term) -> str:
         case Special():
             return term.name.removeprefix("%")
         case Field():
-            return term.text
+            return str(term)
         case Loop():
             return "pass" if term.depth == 1 else f"pass{term.depth}"
         case Value():
@@ -145,10 +139,6 @@ def term_name(term: Term) -> str:
 def _reading_order(item: tuple[Term, int]) -> tuple[int, int]:
     kinds = (Variable, Special, Field, Loop, Parameter, Value, Rest)
     return kinds.index(type(item[0])), abs(item[1])
-
-
-def _signed(number: int, bits: int) -> int:
-    return (number + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
 
 
 def _just(term: Term) -> Affine:
@@ -270,53 +260,63 @@ class Forms:
         return _bounded(_common(forms, Rest(value)), value)
 
     def _result(self, instruction: Instruction, value: Value) -> _Task:
-        name, words, operands = (
-            instruction.opcode.name,
-            instruction.opcode.modifiers,
-            instruction.operands,
-        )
-        types = integer_types(instruction)
-        if name == "ld" and any(word.startswith("param") for word in words):
-            return (yield from self._parameter(instruction, value, type_bits(instruction)))
-        sources = operands[1:3] if name == "selp" else operands[1:]
-        if not (
-            len(operands) - 1 == _SOURCES.get(name)
-            and operands[0] is value.register
-            and _PLAIN.issuperset(words)
-            and len(types) == 1 + (name == "cvt")
-            and min(types)[0] >= 32
-            and (types[0][0] == 32 or name == "and" or name not in fields.SOURCES)
-            and all(map(_is_integer, sources))
-        ):
+        operation, operands = instruction.operation, instruction.operands
+        if operation.name == "ld" and operation.space == "param":
+            return (yield from self._parameter(instruction, value, operation.type.bits))
+        if operands[0] is not value.register or not all(t.integer for t in operation.types):
             return _just(value)
-        forms = []
-        for source in sources:
-            forms.append((yield from self._operand(instruction.index, source)))
-        if name in fields.SOURCES:
-            return self._bitwise(name, types[0][1], forms) or _just(value)
-        return _combined(name, forms, *types[-1], "wide" in words, value)
+        if operation.name == "cvta" and _is_integer(operands[1]):
+            # An address in a cluster's window, or of the kernel's parameters, is another thing.
+            if operation.qualified_spaces[0] in ("shared::cluster", "param::entry"):
+                return _just(value)
+            return (yield from self._operand(instruction.index, operands[1]))
+        root = meaning(instruction).get(value.register)
+        if root is None or not _is_summable(root):
+            return _just(value)
+        form = yield from self._summed(instruction.index, root, value)
+        return _just(value) if list(form.terms) == [Rest(value)] else form
 
-    def _bitwise(self, name: str, signed: bool, forms: list[Affine]) -> Affine | None:
-        if name in ("or", "xor") and not self._ones(forms[0]) & self._ones(forms[1]):
-            return _wrapped(forms[0].plus(forms[1]))  # how compilers add where nothing carries
-        scale = math.gcd(forms[0].constant, *forms[0].terms.values(), 1 << 31)
-        if name == "and" and scale > 1 and forms[0].terms and not forms[1].terms:
+    def _summed(self, index: int, node: Expression, value: Value) -> _Task:
+        """A node of the expression that gives `value`; with that as a term if it is no sum."""
+        if isinstance(node, Constant):
+            return Affine(signed(node.value, node.bits))
+        if isinstance(node, Leaf):
+            assert isinstance(node.source, (Register, Special, Variable))
+            return (yield from self._operand(index, node.source))
+        forms = []
+        for argument in node.arguments[node.primitive == "select" :]:
+            forms.append((yield from self._summed(index, argument, value)))
+        if any(value in form.terms for form in forms):
+            return _just(value)
+        if node.primitive in fields.SIGNS:
+            return self._bitwise(node.primitive, *forms) or _just(value)
+        return _linear(node, forms, value)
+
+    def _bitwise(self, name: str, a: Affine, b: Affine) -> Affine | None:
+        if name in ("or", "xor") and not self._ones(a) & self._ones(b):
+            return _wrapped(a.plus(b))  # how compilers add where nothing carries
+        scale = math.gcd(a.constant, *a.terms.values(), 1 << 31)
+        if name == "and" and scale > 1 and a.terms and not b.terms:
             # (4*x)&12 reads better as 4*(x&3)
-            terms = {term: factor // scale for term, factor in forms[0].terms.items()}
-            mask = Affine(forms[1].constant % (1 << 32) // scale)
-            part = self._bitwise(name, signed, [Affine(forms[0].constant // scale, terms), mask])
+            terms = {term: factor // scale for term, factor in a.terms.items()}
+            mask = Affine(b.constant % (1 << 32) // scale)
+            part = self._bitwise(name, Affine(a.constant // scale, terms), mask)
             return part and Affine().plus(part, scale)
-        sources = []
-        for form in forms:
-            if (bounds := form.bounds(self.index_bounds)) is None:
-                return None
-            single = not form.terms or (not form.constant and list(form.terms.values()) == [1])
-            text = form.sum().replace(" ", "")
-            sources.append(Field(text if single else f"({text})", bounds))
-        field = fields.combine(name, signed, sources)
-        if field is None or field is sources[0]:
-            return field and forms[0]
+        left, right = self._as_field(a), self._as_field(b)
+        field = left and right and fields.combine(name, left, right)
+        if field is None or field is left:
+            return field and a
         return _just(field) if field.bounds.constant is None else Affine(field.bounds.constant)
+
+    def _as_field(self, form: Affine) -> Field | None:
+        if (bounds := form.bounds(self.index_bounds)) is None:
+            return None
+        parts: list[Expression] = [constant(form.constant, 32)] * (form.constant != 0)
+        for term, factor in sorted(form.terms.items(), key=_reading_order):
+            part = term.expression if isinstance(term, Field) else Leaf(term, 32)
+            parts.append(part if factor == 1 else Apply("mul", 32, (constant(factor, 32), part)))
+        total = functools.reduce(lambda a, b: Apply("add", 32, (a, b)), parts or [constant(0, 32)])
+        return Field(total, bounds)
 
     def _ones(self, form: Affine) -> int:
         """Which of its low 32 bits may be set."""
@@ -387,34 +387,39 @@ def _is_integer(operand: Operand) -> bool:
     )
 
 
-def _combined(
-    name: str, forms: list[Affine], bits: int, signed: bool, wide: bool, value: Value
-) -> Affine:
-    a, *others = forms
-    result = a
-    if name in ("add", "sub"):
-        result = a.plus(others[0], 1 if name == "add" else -1)
-    elif name == "neg":
-        result = Affine().plus(a, -1)
-    elif name == "selp":
-        result = _common(forms, Rest(value))
-    elif name == "shl":
-        if others[0].terms or not 0 <= others[0].constant < bits:
+def _is_summable(node: Expression) -> bool:
+    """Whether it is built of what sums and fields are, in 32 or 64 bits."""
+    if node.bits not in (32, 64) or not isinstance(node, Apply):
+        return node.bits in (32, 64)
+    if node.primitive == "select":
+        return all(map(_is_summable, node.arguments[1:]))
+    bitwise = node.primitive in fields.SIGNS and (node.bits == 32 or node.primitive == "and")
+    return (bitwise or node.primitive in _LINEAR) and all(map(_is_summable, node.arguments))
+
+
+def _linear(node: Apply, forms: list[Affine], value: Value) -> Affine:
+    a, b = forms[0], forms[-1]
+    match node.primitive:
+        case "add" | "sub":
+            result = a.plus(b, 1 if node.primitive == "add" else -1)
+        case "select":
+            result = _common(forms, Rest(value))
+        case "shl" if not b.terms and 0 <= b.constant < node.bits:
+            result = Affine().plus(a, 1 << b.constant)
+        case "mul" if a.terms and b.terms:
+            result = _just(Rest(value))
+        case "mul":
+            result = Affine().plus(a, b.constant) if a.terms else Affine().plus(b, a.constant)
+        case "zext" | "sext" if not a.terms:
+            low = a.constant % (1 << 32)
+            return Affine(low if node.primitive == "zext" else signed(low, 32))
+        case "zext" | "sext" | "trunc":
+            return a
+        case _:
             return _just(value)
-        result = Affine().plus(a, 1 << others[0].constant)
-    elif name in ("mul", "mad"):
-        addend = others[1] if name == "mad" else Affine()
-        a, factor = (a, others[0]) if a.terms else (others[0], a)
-        if factor.terms:
-            return addend.plus(_just(Rest(value))) if addend.terms else _just(value)
-        unsigned = wide and not signed
-        times = factor.constant % (1 << bits) if unsigned else _signed(factor.constant, bits)
-        result = addend.plus(a, times)
-    if name == "cvt" and not signed and not result.terms:
-        return Affine(result.constant % (1 << bits))
-    return result if bits << wide == 64 or name == "cvt" else _wrapped(result)
+    return result if node.bits == 64 else _wrapped(result)
 
 
 def _wrapped(form: Affine) -> Affine:
-    terms = {term: _signed(n, 32) for term, n in form.terms.items() if n % (1 << 32)}
-    return Affine(_signed(form.constant, 32), terms)
+    terms = {term: signed(n, 32) for term, n in form.terms.items() if n % (1 << 32)}
+    return Affine(signed(form.constant, 32), terms)

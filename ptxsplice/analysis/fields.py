@@ -2,57 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ptxsplice.analysis import intervals as iv
 from ptxsplice.analysis.intervals import Interval
+from ptxsplice.ir.operands import Special
+from ptxsplice.isa.expressions import Apply, Constant, Expression, Leaf, constant, signed
 
-SOURCES = dict.fromkeys(("and", "or", "xor", "shr", "div", "rem"), 2) | {"bfe": 3}
-
-_SIGNS = {"and": "&", "or": "|", "xor": "^", "shr": ">>", "div": "/", "rem": "%"}
+SIGNS = {
+    **{"and": "&", "or": "|", "xor": "^", "ushr": ">>", "sshr": ">>"},
+    **{"udiv": "/", "sdiv": "/", "urem": "%", "srem": "%"},
+}
 _LONGEST = 44  # characters: past that, a register's name reads better
 
 
 class Field(NamedTuple):
-    """An expression in special registers and constants. Equal texts are equal values."""
+    """A 32-bit expression in special registers and constants."""
 
-    text: str
+    expression: Expression
     bounds: Interval
 
+    def __str__(self) -> str:
+        return _printed(self.expression)
 
-def combine(name: str, signed: bool, sources: Sequence[Field]) -> Field | None:
-    """The result of a 32-bit instruction; one of the sources itself where it changes nothing."""
-    a, b = sources[:2]
+
+def combine(primitive: str, a: Field, b: Field) -> Field | None:
+    """The result of one of SIGNS; `a` itself where it changes nothing."""
     if not 0 <= a.bounds.low <= a.bounds.high < 1 << 31:  # else its sign or overflow would matter
         return None
-    if name == "bfe":
-        length = sources[2].bounds.constant
-        shifted = combine("shr", False, (a, b))
-        if signed or shifted is None or length is None or not 0 < length < 32:
-            return None
-        mask = (1 << length) - 1
-        return combine("and", False, (shifted, Field(str(mask), iv.exactly(mask))))
-    bounds = _bounds(name, a.bounds, b.bounds)
-    if bounds is None:
+    if primitive in ("sshr", "sdiv", "srem"):
+        primitive = "u" + primitive[1:]
+    number, right = b.bounds.constant, b.expression
+    if primitive in ("or", "xor"):
+        plain = b.bounds.low >= 0 and b.bounds.high < 1 << 31
+    elif primitive == "ushr":
+        plain = number is not None and 0 <= number < 32
+    else:
+        plain = primitive == "and" or (number is not None and 0 < number < 1 << 31)
+    if not plain:
         return None
-    number = b.bounds.constant
-    if number is not None and (a.bounds.ones & ~number == 0 if name == "and" else number == 0):
+    if number is not None and (a.bounds.ones & ~number if primitive == "and" else number) == 0:
         return a
-    right = number & a.bounds.ones if name == "and" and number and number > 0 else b.text
-    text = f"({a.text}{_SIGNS[name]}{right})"
-    return Field(text, bounds) if len(text) <= _LONGEST else None
+    if primitive == "and" and number and number > 0:
+        right = constant(number & a.bounds.ones, 32)
+    node = Apply(primitive, 32, (a.expression, right))
+    field = Field(node, iv.of_primitive(node, [a.bounds, b.bounds]))
+    return field if len(str(field)) <= _LONGEST else None
 
 
-def _bounds(name: str, a: Interval, b: Interval) -> Interval | None:
-    if name == "and" or (name in ("or", "xor") and b.low >= 0 and b.high < 1 << 31):
-        return iv.bitwise(name, a, iv.view(b, 32, False))
-    if (number := b.constant) is None:
-        return None
-    if name == "shr" and 0 <= number < 32:
-        return iv.shift_right(a, number, number)
-    if name == "div" and 0 < number < 1 << 31:
-        return iv.interval(a.low // number, a.high // number)
-    if name == "rem" and 0 < number < 1 << 31:
-        return iv.interval(0, min(a.high, number - 1))
-    return None
+def _printed(node: Expression) -> str:
+    match node:
+        case Constant(value, bits):
+            return str(signed(value, bits))
+        case Leaf(Special(name)):
+            return name.removeprefix("%")
+        case Apply(primitive, _, (a, b)) if primitive in SIGNS:
+            return f"({_printed(a)}{SIGNS[primitive]}{_printed(b)})"
+    return f"({'+'.join(_summands(node)).replace('+-', '-')})"
+
+
+def _summands(node: Expression) -> list[str]:
+    match node:
+        case Apply("add", _, (a, b)):
+            return _summands(a) + _summands(b)
+        case Apply("mul", _, (factor, term)):
+            return [f"{_printed(factor)}*{_printed(term)}".replace("-1*", "-", 1)]
+    return [_printed(node)]

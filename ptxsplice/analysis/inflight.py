@@ -74,13 +74,13 @@ class InFlight:
 
 
 def _step(ages: _Ages, event: Instruction) -> _Ages:
-    words = event.opcode.modifiers
-    if "mma_async" in words:
+    name = event.operation.name
+    if name == "wgmma.mma_async":
         ages[event] = 0
     elif event.guard is not None:
         pass  # a commit or a wait that may not happen ends nothing
-    elif "commit_group" in words:
+    elif name == "wgmma.commit_group":
         return {mma: age + 1 for mma, age in ages.items()}
-    elif "wait_group" in words and event.operands and isinstance(event.operands[0], Immediate):
+    elif name == "wgmma.wait_group" and isinstance(event.operands[0], Immediate):
         return {mma: age for mma, age in ages.items() if age <= event.operands[0].value}
     return ages

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ptxsplice.ir.operands import Variable
+from ptxsplice.isa import expressions
+from ptxsplice.isa.expressions import Apply, Expression, Leaf
 
 
 class Interval(NamedTuple):
@@ -99,15 +102,13 @@ def multiply(a: Interval, b: Interval) -> Interval | None:
     return interval(min(corners), max(corners), ones)
 
 
-def shift_right(a: Interval, least: int, most: int) -> Interval:
+def _shift_right(a: Interval, least: int, most: int) -> Interval:
     corners = [x >> by for x in (a.low, a.high) for by in (least, most)]
     return interval(min(corners), max(corners), a.ones >> least if least == most else -1)
 
 
-def bitwise(name: str, a: Interval, b: Interval) -> Interval:
+def _bitwise(name: str, a: Interval, b: Interval) -> Interval:
     """`and`, `or` or `xor` of two unsigned views."""
-    if a.constant is not None and b.constant is not None:
-        return exactly({"and": a.low & b.low, "or": a.low | b.low, "xor": a.low ^ b.low}[name])
     if name == "and":
         return interval(0, min(a.high, b.high), a.ones & b.ones)
     low = max(a.low, b.low) if name == "or" else 0
@@ -126,3 +127,69 @@ def satisfying(a: Interval, relation: str, b: Interval) -> Interval:
     # With none, the path is never taken: any member serves, and the nearest keeps bounds tight.
     low = min(low, a.high)
     return interval(low, max(low, high), a.ones)
+
+
+def of_expression(root: Expression, of_leaf: Callable[[Leaf], Interval]) -> Interval:
+    """Bounds on an expression. Every leaf is asked for, whatever the others give."""
+    found: dict[int, Interval] = {}
+    for node in expressions.nodes(root):
+        if isinstance(node, Apply):
+            bounds = of_primitive(node, [found[id(each)] for each in node.arguments])
+        else:
+            bounds = of_leaf(node) if isinstance(node, Leaf) else exactly(node.value)
+        found[id(node)] = wrap(bounds, node.bits)
+    return found[id(root)]
+
+
+def of_primitive(node: Apply, given: list[Interval]) -> Interval:
+    """Bounds on a node, from those on its arguments."""
+    widths = [each.bits for each in node.arguments]
+    known = [a.low % (1 << n) for a, n in zip(given, widths, strict=True) if a.constant is not None]
+    if len(known) == len(given):
+        return exactly(expressions.result_of(node, known))
+    return _applied(node.primitive, given, widths, node.bits) or anything(node.bits)
+
+
+def _applied(name: str, given: list[Interval], widths: list[int], bits: int) -> Interval | None:
+    a, b = given[0], given[-1]
+    match name:
+        case "add":
+            return add(a, b)
+        case "sub":
+            negated = multiply(b, exactly(-1))
+            return negated and add(a, negated)
+        case "mul":
+            return multiply(a, b)
+        case "xor" if view(b, bits, True).constant == -1:
+            return _applied("sub", [exactly(-1), a], widths, bits)
+        case "and" | "or" | "xor":
+            return _bitwise(name, view(a, bits, False), view(b, bits, False))
+        case "shl" | "ushr" | "sshr":
+            amount = view(b, widths[1], False)
+            least, most = min(amount.low, bits), min(amount.high, bits)
+            if name == "shl":
+                return multiply(a, interval(1 << least, 1 << most))
+            return _shift_right(view(a, bits, name == "sshr"), least, most)
+        case "zext" | "sext" | "trunc" if a.base:
+            # Shared addresses fit 32 bits, and compilers move them between the two widths.
+            return a if a.base.space == "shared" and min(bits, widths[0]) >= 32 else None
+        case "zext" | "sext" | "trunc":
+            return view(a, widths[0], name == "sext")
+        case "select":
+            return join(given[1], b, bits)
+        case "popc" | "clz":
+            return interval(0, bits)
+        case "umin" | "umax" | "udiv" | "urem" | "smin" | "smax" | "sdiv" | "srem":
+            return _ordered(name[1:], view(a, bits, name[0] == "s"), view(b, bits, name[0] == "s"))
+    return None
+
+
+def _ordered(name: str, a: Interval, b: Interval) -> Interval | None:
+    if name in ("min", "max"):
+        pick = min if name == "min" else max
+        return interval(pick(a.low, b.low), pick(a.high, b.high), a.ones | b.ones)
+    if b.low <= 0 or a.low < 0:
+        return None
+    if name == "rem":
+        return interval(0, min(a.high, b.high - 1))
+    return interval(a.low // b.high, a.high // b.low)

@@ -6,29 +6,16 @@ from collections.abc import Callable, Iterator
 
 from ptxsplice.analysis import intervals as iv
 from ptxsplice.analysis.cfg import Block, Cfg
-from ptxsplice.analysis.conditions import (
-    INTEGERS,
-    Comparison,
-    comparison,
-    guard_on_edge,
-    integer_types,
-)
+from ptxsplice.analysis.conditions import Comparison, comparison, guard_on_edge
 from ptxsplice.analysis.graphs import strong_components
 from ptxsplice.analysis.intervals import Interval
 from ptxsplice.analysis.reaching import Reaching, Value
 from ptxsplice.analysis.shape import BlockShape
+from ptxsplice.ir.meaning import meaning
 from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Operand, Pair, Register, Special, Symbol, Variable
+from ptxsplice.ir.operands import Immediate, Operand, Register, Special, Symbol, Variable, leaves
+from ptxsplice.isa.expressions import Expression, Leaf
 
-# How many sources each understood instruction takes.
-_SOURCES = {
-    **dict.fromkeys(("mov", "cvt", "cvta", "neg", "not"), 1),
-    **dict.fromkeys(("add", "sub", "mul", "div", "rem", "min", "max"), 2),
-    **dict.fromkeys(("and", "or", "xor", "shl", "shr"), 2),
-    **dict.fromkeys(("mad", "bfe", "selp"), 3),
-    "shfl": 4,
-}
-_HARMLESS = frozenset({"lo", "wide", "to", "shared", "shared::cta", "global", "local", "const"})
 _PATIENCE = 10  # rounds before a growing bound is widened: enough for a pipeline's stage counter
 _THRESHOLDS = (1 << 12, 1 << 18, 1 << 24, 1 << 30)
 _ROUNDS = 40
@@ -43,6 +30,7 @@ class Ranges:
     def __init__(self, cfg: Cfg, reaching: Reaching, shape: BlockShape) -> None:
         self._cfg, self._reaching, self._shape = cfg, reaching, shape
         self._known: dict[Value, Interval] = {}
+        self._meanings: dict[Instruction, dict[Register, Expression]] = {}
         self._facts: dict[Block, list[Comparison]] = {}
         self._lookup: Callable[[Value], Interval] = self.of_value
 
@@ -144,26 +132,30 @@ class Ranges:
         yield result or iv.anything(value.register.bits)
 
     def _result(self, instruction: Instruction, register: Register) -> Interval | None:
-        name, index = instruction.opcode.name, instruction.index
-        types, operands = integer_types(instruction), instruction.operands
-        if not types or len(operands) - 1 != _SOURCES.get(name):
+        operation, index = instruction.operation, instruction.index
+        if not operation.types or not operation.type.integer:
             return None
-        if (operands[0].items[0] if isinstance(operands[0], Pair) else operands[0]) is not register:
+        if next(leaves(instruction.operands[:1]), None) is register:
+            if operation.name == "shfl":
+                return self._shuffled(instruction)
+            if operation.name == "selp":
+                return self._selected(instruction, operation.type.bits)
+            if operation.name == "cvta":
+                address = self.at(index, instruction.operands[1])
+                return address if address.base else None
+        if instruction not in self._meanings:
+            self._meanings[instruction] = meaning(instruction)
+        if (expression := self._meanings[instruction].get(register)) is None:
             return None
-        bits, signed = types[-1]
-        if name == "shfl":
-            return self._shuffled(instruction)
-        if not (_HARMLESS | INTEGERS.keys()).issuperset(instruction.opcode.modifiers):
-            return None
-        if name == "selp":
-            return self._selected(instruction, bits)
-        sources = [self.at(index, operand) for operand in operands[1:]]
-        if name == "cvt":
-            return _converted(sources[0], types)
-        wide = "wide" in instruction.opcode.modifiers
-        if register.bits != bits << wide:
-            return None
-        return _arithmetic(name, sources, bits, signed, wide)
+        return iv.of_expression(expression, lambda leaf: self._leaf(index, leaf))
+
+    def _leaf(self, index: int, leaf: Leaf) -> Interval:
+        source = leaf.source
+        if isinstance(source, Variable):
+            return self.at(index, Symbol(source))
+        if isinstance(source, (Register, Special)) and leaf.bits > 1:
+            return self.at(index, source)
+        return iv.anything(leaf.bits)
 
     def _shuffled(self, shfl: Instruction) -> Interval | None:
         """Every lane of a `shfl.sync` gives its own operand, though maybe at another instruction;
@@ -245,68 +237,3 @@ def _widened(old: Interval, new: Interval, bits: int) -> Interval:
     if low is None or high is None:
         return iv.anything(bits)
     return iv.wrap(iv.interval(low, high, -(new.ones & -new.ones), new.base), bits)
-
-
-def _converted(a: Interval, types: list[tuple[int, bool]]) -> Interval | None:
-    if len(types) != 2:
-        return None
-    if a.base is not None:
-        # Shared addresses fit 32 bits, and compilers move them between the two widths.
-        fits = a.base.space == "shared" and min(types)[0] >= 32
-        return a if fits else None
-    return iv.view(iv.view(a, *types[1]), *types[0])
-
-
-def _arithmetic(
-    name: str, sources: list[Interval], bits: int, signed: bool, wide: bool
-) -> Interval | None:
-    a, b = iv.wrap(sources[0], bits), iv.wrap(sources[min(1, len(sources) - 1)], bits)
-    match name:
-        case "mov":
-            return a
-        case "cvta":
-            return a if a.base else None
-        case "add":
-            return iv.add(a, b)
-        case "sub" | "neg" | "not":
-            start = a if name == "sub" else iv.exactly(-(name == "not"))
-            negated = iv.multiply(b, iv.exactly(-1))
-            return negated and iv.add(start, negated)
-        case "mul" | "mad":
-            if wide:
-                a, b = iv.view(a, bits, signed), iv.view(b, bits, signed)
-            product = iv.multiply(a, b)
-            if name == "mul" or product is None:
-                return product
-            return iv.add(product, iv.wrap(sources[2], bits << wide))
-        case "and" | "or" | "xor":
-            return iv.bitwise(name, iv.view(a, bits, False), iv.view(b, bits, False))
-        case "shl" | "shr" | "bfe":
-            amounts = [iv.view(source, 32, False) for source in sources[1:]]
-            return _shifted(name, a, amounts, bits, signed)
-    return _ordered(name, iv.view(a, bits, signed), iv.view(b, bits, signed))
-
-
-def _shifted(
-    name: str, a: Interval, amounts: list[Interval], bits: int, signed: bool
-) -> Interval | None:
-    least, most = min(amounts[0].low, bits), min(amounts[0].high, bits)
-    if name == "shl":
-        return iv.multiply(a, iv.interval(1 << least, 1 << most))
-    if name == "shr":
-        return iv.shift_right(iv.view(a, bits, signed), least, most)
-    length = amounts[1].constant
-    if not length or least != most or least + length > bits:
-        return None
-    return iv.view(iv.shift_right(iv.view(a, bits, False), least, most), length, signed)
-
-
-def _ordered(name: str, a: Interval, b: Interval) -> Interval | None:
-    if name in ("min", "max"):
-        pick = min if name == "min" else max
-        return iv.interval(pick(a.low, b.low), pick(a.high, b.high), a.ones | b.ones)
-    if b.low <= 0:
-        return None
-    if name == "rem":
-        return iv.interval(0, min(a.high, b.high - 1)) if a.low >= 0 else None
-    return iv.interval(a.low // b.high, a.high // b.low) if a.low >= 0 else None

@@ -129,7 +129,7 @@ class Uniformity:
         return [self._reaching.before(instruction.index, register) for register in reads]
 
     def _sources(self, instruction: Instruction) -> list[Value | Block] | None:
-        info, operands = self._effects[instruction.index].info, instruction.operands
+        info, operands = instruction.operation, instruction.operands
         if self._whole_block and info.collective:
             return None
         if not self._whole_block and self._drops_lane(instruction):
@@ -141,7 +141,7 @@ class Uniformity:
             return []
         if info.name in ("bar.red", "barrier.red"):
             return []
-        if info.name == "shfl" and "idx" in instruction.opcode.modifiers and len(operands) == 5:
+        if info.name == "shfl" and info.mode == "idx" and "members" in instruction.named:
             lane, clamp, members = (
                 self._reaching.literal(instruction.index, o) for o in operands[2:]
             )

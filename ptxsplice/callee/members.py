@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ptxsplice.callee.expressions import translate
+from ptxsplice.callee.expressions import statements
 from ptxsplice.callee.fragments import FragmentType, fragment_type
 from ptxsplice.ir.glue import Glue
 from ptxsplice.ir.operands import Immediate, Register, Symbol
@@ -136,7 +136,6 @@ def _known(abi: Abi, member: Member, formula: Formula) -> Known:
     holes = {supply.context: f"{_HOLE}{number}" for number, supply in enumerate(needed, 1)}
     result, bits = glue.temporary(register.type), max(32, register.bits)
     work_out(glue, [(formula, result)], holes.__getitem__)
-    steps = len(glue.statements)
     glue.add(f"mov.b{bits} {_HOLE}0, {glue.widened(result, register.type)};")
     code = [line.replace("%", "%%").replace(_HOLE, "%") for line in glue.head() + glue.statements]
     operands = [("r" if supply.context.bits == 32 else "l", supply.name) for supply in needed]
@@ -145,8 +144,8 @@ def _known(abi: Abi, member: Member, formula: Formula) -> Known:
         for instruction in formula.instructions
         for operand in instruction.operands
     )
-    words = {holes[supply.context]: supply.name for supply in needed}
-    plain = translate(glue.statements[:steps], words, result)
+    value = formula.expression()
+    plain = statements(value, {each.context: each.name for each in needed}) if value else None
     return Known(member, f"u{bits}", _constant(formula), code, operands, portable, plain)
 
 

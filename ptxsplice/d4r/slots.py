@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
-from ptxsplice.analysis.affine import Affine, term_name
+from ptxsplice.analysis.affine import Affine, Forms
+from ptxsplice.analysis.expansion import Expansions
 from ptxsplice.analysis.flow import flow
+from ptxsplice.analysis.reaching import Value
 from ptxsplice.d4r.defaults import SLOTS
 from ptxsplice.d4r.review import Change, Review
 from ptxsplice.ir import Instruction
-from ptxsplice.ir.operands import Special, Variable, leaves
+from ptxsplice.ir.operands import Address, Special, Variable, leaves
+from ptxsplice.isa.expressions import (
+    Expression,
+    Leaf,
+    constant,
+    evaluate,
+    signed,
+    sources,
+    substitute,
+)
 from ptxsplice.probes.window import d4r_slot
 
 _Dim3 = tuple[int, int, int]
-_Factors = dict[str, int]  # of the indices in an address
 _BLOCK_HINT = "if a block has another shape, state it with --block"
 
 
@@ -23,12 +34,13 @@ def check_return_slots(change: Change, block: Sequence[int] | None, found: Revie
     """Results that the recipe loads from shared memory after its call, or its own store."""
     shape = _block(change, block, least_warps=2)
     calls = [i.index for i in change.added if i.opcode.name == "call"]
-    calls += (store.index for store, _, _ in _accesses(change, "shared", writes=True))
+    calls += (slot.instruction.index for slot in _slots(change, "shared", writes=True))
     taken: dict[tuple[object, int], int] = {}
-    for load, address, factors in _accesses(change, "shared", writes=False):
-        if not calls or load.index < min(calls) or not factors:  # one place for all is no slot
+    for slot in _slots(change, "shared", writes=False):
+        load, address, offset = slot
+        if not calls or load.index < min(calls) or not sources(offset):  # one place is no slot
             continue
-        places = list(_places(address, factors, shape, (0, 0, 0)))
+        places = list(slot.places(shape, (0, 0, 0)))
         owners = ((taken.setdefault((address.base, at), warp), warp) for warp, at in places)
         if clash := next((pair for pair in owners if pair[0] != pair[1]), None):
             found.warn(
@@ -54,9 +66,9 @@ def check_payload_slots(
     found: Review,
 ) -> None:
     """A debug stage's stores: one block's warps and, given the grid, all the blocks."""
-    store, address, factors = next(_accesses(change, "global", writes=True), (None, Affine(), {}))
-    if store is None:
+    if (slot := next(_slots(change, "global", writes=True), None)) is None:
         return
+    store, address, _ = slot
     shape, end = (
         _block(change, block, least_warps=1),
         address.constant + SLOTS * d4r_slot(registers),
@@ -65,7 +77,7 @@ def check_payload_slots(
     taken: dict[int, tuple[_Dim3, int]] = {}
     # A block past the first SLOTS along an axis has no slot, or shares one with a block before it.
     for z, y, x in itertools.product(*(range(min(n, SLOTS + 1)) for n in reversed(extents))):
-        for warp, at in _places(address, factors, shape, (x, y, z), step=32):
+        for warp, at in slot.places(shape, (x, y, z), step=32):
             if at < end and (owner := taken.setdefault(at, ((x, y, z), warp))) != ((x, y, z), warp):
                 found.warn(
                     "payload-slot",
@@ -97,7 +109,7 @@ def _block(change: Change, given: Sequence[int] | None, least_warps: int) -> _Di
         if isinstance(leaf, Special)
     }
     several = {"%tid.y", "%tid.z", "%warpid"} & read or any(
-        effect.info.sync == "barrier" for effect in flow(function).effects
+        each.operation.sync == "barrier" for each in function.body.instructions
     )
     warps = min(32, -(-math.prod(most) // 32)) if most else 2 if several else least_warps
     if "%tid.z" in read:
@@ -105,36 +117,56 @@ def _block(change: Change, given: Sequence[int] | None, least_warps: int) -> _Di
     return (32, warps, 1) if "%tid.y" in read else (32 * warps, 1, 1)
 
 
-def _accesses(
-    change: Change, space: str, writes: bool
-) -> Iterator[tuple[Instruction, Affine, _Factors]]:
-    """The recipe's own loads or stores whose address is a base and multiples of indices."""
-    addresses = flow(change.new).addresses()
+class _Slot(NamedTuple):
+    """A load or store of the recipe's whose address is a base plus a function of indices."""
+
+    instruction: Instruction
+    address: Affine
+    offset: Expression
+
+    def places(self, shape: _Dim3, block: _Dim3, step: int = 1) -> Iterator[tuple[int, int]]:
+        """The warp and the offset of every `step`-th thread of one block."""
+        for thread in range(0, min(math.prod(shape), 1024), step):
+            at = evaluate(self.offset, _indices(thread, shape, block).__getitem__)
+            yield thread // 32, signed(at, self.offset.bits)
+
+
+def _slots(change: Change, space: str, writes: bool) -> Iterator[_Slot]:
+    facts = flow(change.new)
+    addresses, expansions = facts.addresses(), Expansions(facts.reaching)
+    indices = _indices(0, (1, 1, 1), (0, 0, 0)).keys()
     for instruction in change.added:
-        if instruction.opcode.name == ("st" if writes else "ld"):
-            for access in addresses.accesses(instruction.index, bound=False):
-                if access.space == space and (form := access.address):
-                    factors = {term_name(term): n for term, n in form.offset.terms.items()}
-                    if _indices(0, (1, 1, 1), (0, 0, 0)).keys() >= factors.keys():
-                        yield instruction, form, factors
+        operand = instruction.named.get("address")
+        if instruction.operation.name == ("st" if writes else "ld") and isinstance(
+            operand, Address
+        ):
+            (access,) = addresses.accesses(instruction.index, bound=False)
+            if access.space == space and (form := access.address):
+                whole = expansions.address(instruction.index, operand)
+                offset = _without_base(whole, form, addresses.forms)
+                if indices >= set(sources(offset)):
+                    yield _Slot(instruction, form, offset)
 
 
-def _places(
-    address: Affine, factors: _Factors, shape: _Dim3, block: _Dim3, step: int = 1
-) -> Iterator[tuple[int, int]]:
-    """The warp and the offset of every `step`-th thread of one block."""
-    for thread in range(0, min(math.prod(shape), 1024), step):
-        values = _indices(thread, shape, block)
-        yield thread // 32, address.constant + sum(values[n] * f for n, f in factors.items())
+def _without_base(address: Expression, form: Affine, forms: Forms) -> Expression:
+    def part(leaf: Leaf) -> Expression:
+        source = leaf.source
+        is_base = source is form.base or (
+            isinstance(source, Value) and forms.of_value(source).terms == {form.base: 1}
+        )
+        if not is_base:
+            return leaf
+        moved = forms.of_value(source).constant if isinstance(source, Value) else 0
+        return constant(moved, leaf.bits)
+
+    return substitute(address, part)
 
 
-def _indices(thread: int, shape: _Dim3, block: _Dim3) -> dict[str, int]:
-    """A thread's indices, by the names that they have as terms of an address."""
+def _indices(thread: int, shape: _Dim3, block: _Dim3) -> dict[Hashable, int]:
+    """What a thread reads in the special registers that tell it from others."""
     width, height, _ = shape
     tid = thread % width, thread // width % height, thread // (width * height)
-    values = {"laneid": thread % 32, "warpid": thread // 32}
-    values |= dict.fromkeys(("(tid.x&31)", "(tid.x%32)"), tid[0] % 32)
-    values |= dict.fromkeys(("(tid.x>>5)", "(tid.x/32)"), tid[0] // 32)
-    for axis, own, of_block in zip("xyz", tid, block, strict=True):
-        values |= {f"tid.{axis}": own, f"ctaid.{axis}": of_block}
-    return values
+    values = {"%laneid": thread % 32, "%warpid": thread // 32}
+    for axis, own, extent, of_block in zip("xyz", tid, shape, block, strict=True):
+        values |= {f"%tid.{axis}": own, f"%ntid.{axis}": extent, f"%ctaid.{axis}": of_block}
+    return {Special(name): value for name, value in values.items()}

@@ -6,12 +6,13 @@ they were declared, so the layout of shared and local memory does not change.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.ir.glue import Glue
+from ptxsplice.ir.meaning import meaning, source
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import (
     Address,
@@ -25,6 +26,7 @@ from ptxsplice.ir.operands import (
     leaves,
 )
 from ptxsplice.ir.printer import Rename, guard_text, own_name, show
+from ptxsplice.isa.expressions import Expression, Leaf, resize, substitute
 from ptxsplice.rewrite.region import Region
 from ptxsplice.source import Unsupported
 
@@ -134,6 +136,29 @@ class Contexts:
         if self.touches(instruction):
             self.emit(Glue(""), instruction, own_name, own_name, record)
         return found
+
+    def results(
+        self, instruction: Instruction, read: Mapping[Register, Expression | None]
+    ) -> dict[Register, Expression]:
+        """The rewritten instruction's integer results, given the registers that it reads."""
+        operation, needs = instruction.operation, self.needs(instruction)
+        if place := self.parameter_at(instruction):
+            loads = _loads(instruction, *place)
+            return {to: resize(Leaf(word, word.bits), to.bits) for to, word in loads}
+        if None in read.values() or (operation.name == "cvta" and operation.space != "global"):
+            return {}
+        target = instruction.operands[0]
+        if needs and operation.name == "mov" and isinstance(target, Register):
+            return {target: Leaf(needs[0], target.bits)}
+        local = meaning(instruction)
+        if operation.name == "cvta" and isinstance(target, Register):  # a global address is generic
+            same = source(instruction.operands[1], operation.type)
+            local = {target: same} if same else {}
+
+        def known(leaf: Leaf) -> Expression:
+            return (read[leaf.source] if isinstance(leaf.source, Register) else None) or leaf
+
+        return {register: substitute(result, known) for register, result in local.items()}
 
     def emit(
         self,

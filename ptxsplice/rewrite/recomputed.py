@@ -16,6 +16,7 @@ from ptxsplice.ir.glue import Glue
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Register, Special, Variable, leaves
 from ptxsplice.ir.printer import Named
+from ptxsplice.isa.expressions import Expression
 from ptxsplice.rewrite.context import Context, Contexts
 
 MOST_STEPS = 16
@@ -52,6 +53,14 @@ class Formula:
 
     def needs(self) -> list[Context]:
         return [need for each in self.instructions for need in self.contexts.needs(each)]
+
+    def expression(self) -> Expression | None:
+        """With Specials and Contexts as its leaves; None if some step is no integer meaning."""
+        found: dict[Computation, dict[Register, Expression]] = {}
+        for step in self.last.steps:
+            read = {register: found[by].get(register) for register, by in step.sources.items()}
+            found[step] = self.contexts.results(step.instruction, read)
+        return found[self.last].get(self.register)
 
 
 class Formulas:

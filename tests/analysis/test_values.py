@@ -1,6 +1,5 @@
 """Affine forms, ranges and uniformity; what they claim is checked by running random programs."""
 
-import operator
 import random
 
 import pytest
@@ -8,7 +7,9 @@ import pytest
 from ptxsplice.analysis import intervals
 from ptxsplice.analysis.cfg import Loop
 from ptxsplice.analysis.fields import Field
-from ptxsplice.ir.operands import Immediate, Special
+from ptxsplice.ir.meaning import meaning
+from ptxsplice.ir.operands import Special
+from ptxsplice.isa.expressions import evaluate
 from tests.analysis.kernels import facts, register, wgmma
 
 WORD = (1 << 32) - 1
@@ -203,7 +204,7 @@ def random_program(seed):
     lines = [TID, "mov.u32 %r1, %ctaid.x;", *(f"mov.b32 %r{n}, {number()};" for n in (2, 3))]
     for place in range(size):
         d, a, kind = f"%r{rng.randrange(4)}", f"%r{rng.randrange(4)}", rng.choice(["s32", "u32"])
-        test = f"setp.{rng.choice(list(RELATIONS))}.{kind} %p0, {a}, {source()};"
+        test = f"setp.{rng.choice(RELATIONS)}.{kind} %p0, {a}, {source()};"
         guard = rng.choice(["@%p0", "@!%p0"])
         name = rng.choice(["add", "add", "sub", "mul.lo", "min", "max", "shr", "div", "rem"])
         choices = [
@@ -221,43 +222,7 @@ def random_program(seed):
     return facts(*lines, f"L{size}: ret;", directives=".reqntid 64")
 
 
-RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
-
-
-def signed(value, bits=32):
-    return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
-
-
-def quotient(a, b):
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) if b else 12345
-
-
-def compute(opcode, values):
-    is_signed = "s32" in opcode.modifiers
-    a, b, c = [signed(v) if is_signed else v & WORD for v in (*values, 0, 0)][:3]
-    field = a >> (b & 31) & (1 << (c & 31)) - 1
-    return {
-        "mov": lambda: a,
-        "add": lambda: a + b,
-        "sub": lambda: a - b,
-        "mul": lambda: a * b,
-        "mad": lambda: a * b + c,
-        "min": lambda: min(a, b),
-        "max": lambda: max(a, b),
-        "div": lambda: quotient(a, b),
-        "rem": lambda: a - b * quotient(a, b),
-        "and": lambda: a & b,
-        "or": lambda: a | b,
-        "xor": lambda: a ^ b,
-        "shl": lambda: a << min(b & WORD, 32),
-        "shr": lambda: a >> min(b & WORD, 32),
-        "bfe": lambda: signed(field, c) if is_signed else field,
-        "not": lambda: ~a,
-        "neg": lambda: -a,
-        "cvt": lambda: signed(a, 8) if is_signed else a & 0xFFFF,
-        "selp": lambda: a if c else b,
-        "setp": lambda: int(RELATIONS[opcode.modifiers[0]](a, b)),
-    }[opcode.name]() & WORD
+RELATIONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
 def run(f, specials, steps=120):
@@ -278,18 +243,18 @@ def run(f, specials, steps=120):
         if runs and instruction.opcode.name == "bra":
             index = instruction.operands[0].index
         elif runs:
-            values = [
-                o.value if isinstance(o, Immediate) else state[o] for o in instruction.operands[1:]
-            ]
-            state[instruction.operands[0]] = compute(instruction.opcode, values)
+            ((target, result),) = meaning(instruction).items()
+            state[target] = evaluate(result, state.__getitem__)
 
 
 def field_values(form, tid, ctaid):
     """A field's text is an expression, and its bounds hold."""
     values = {}
     for field in (term for term in form.terms if isinstance(term, Field)):
-        text = field.text.replace("ctaid.x", str(ctaid)).replace("tid.x", str(tid))
+        text = str(field).replace("ctaid.x", str(ctaid)).replace("tid.x", str(tid))
         values[field] = eval(text.replace("/", "//"))
+        indices = {Special("%tid.x"): tid, Special("%ctaid.x"): ctaid}
+        assert evaluate(field.expression, indices.get) == values[field]
         assert field.bounds.low <= values[field] <= field.bounds.high
     return values
 

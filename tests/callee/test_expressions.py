@@ -15,7 +15,7 @@ CHEAP = """mov.u32 %r15, %laneid; ld.param.u32 %r14, [table+4]; ld.param.s8 %r13
 sub.s32 %r1, %r15, 9; shr.s32 %r2, %r1, 1; shr.u32 %r3, %r1, %r0; shl.b32 %r4, %r14, %r0;
 mad.lo.s32 %r5, %r1, -3, %r14; min.s32 %r6, %r1, %r0; max.u32 %r7, %r1, %r0;
 setp.lt.s32 %p0, %r1, 5; not.pred %p1, %p0; selp.b32 %r8, %r13, -2, %p1;
-cvt.u16.u32 %rs0, %r1; cvt.s32.s16 %r9, %rs0; mul.wide.s32 %rd2, %r1, %r14;
+cvt.s16.s32 %r9, %r1; mul.wide.s32 %rd2, %r1, %r14;
 shr.u64 %rd3, %rd2, 20; cvt.u32.u64 %r10, %rd3; xor.b32 %r11, %r1, 0x80000001; neg.s32 %r12, %r0;
 """
 STUBS = """#include <stdio.h>

@@ -56,7 +56,15 @@ def test_a_removed_branch_target_hides_no_other_fault(make):
 
 
 @pytest.mark.parametrize(
-    "index", [BY_LANE, "mov.u32 %r20, %tid.x;", "mov.u32 %r21, %tid.x; and.b32 %r20, %r21, 31;"]
+    "index",
+    [
+        BY_LANE,
+        "mov.u32 %r20, %tid.x;",
+        *(f"mov.u32 %r21, %tid.x; {step} %r20, %r21, 15;" for step in ("and.b32", "min.u32")),
+        "mov.u32 %r21, %tid.x; and.b32 %r20, %r21, 31;",
+        "mov.u32 %r21, %tid.x; mov.u32 %r20, %ntid.x; rem.u32 %r20, %r21, %r20;",
+        "mov.u32 %r21, %tid.x; bfi.b32 %r20, %r21, 0, 1, 3;",
+    ],
 )
 def test_a_return_slot_that_warps_share(make, index):
     assert "warps 0 and 1" in told(make(**through_shared(index)))["shared-slot"]

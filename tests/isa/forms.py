@@ -51,17 +51,18 @@ def _complete(line):
     return f"{opcode} {operands}".strip() + ";"
 
 
+def alternatives(line):
+    """The line with each choice of its <a|b>."""
+    pieces = enumerate(re.split("[<>]", line))
+    choices = [piece.split("|") if odd % 2 else [piece] for odd, piece in pieces]
+    return ["".join(parts) for parts in itertools.product(*choices)]
+
+
 @functools.cache
 def forms(name="forms.txt"):
-    found = []
-    for line in Path(__file__).with_name(name).read_text().splitlines():
-        if not line.startswith("#"):
-            choices = [
-                piece.split("|") if odd % 2 else [piece]
-                for odd, piece in enumerate(re.split("[<>]", line))
-            ]
-            found += (_complete("".join(parts)) for parts in itertools.product(*choices))
-    return list(dict.fromkeys(found))
+    lines = Path(__file__).with_name(name).read_text().splitlines()
+    found = (each for line in lines if not line.startswith("#") for each in alternatives(line))
+    return list(dict.fromkeys(map(_complete, found)))
 
 
 def module(statements, target, version):
