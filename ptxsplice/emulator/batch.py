@@ -98,6 +98,7 @@ class Batch:
         self.span = launch.program.entry.span  # of the instruction being run
         self.changes = 0  # grows whenever anything outside the registers may have changed
         self.exits = 0
+        self.printed: list[str] = []  # by printf
         self.polled = False  # since the last pass of a loop, a thread has looked for a signal
         self.padded = False  # a matrix product has had undefined results
         # A fault that is held back, because a race that is found later would be its cause.

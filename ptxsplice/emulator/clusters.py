@@ -56,12 +56,12 @@ class ClusterBarrier:
         self._released: dict[int, Array] = {}  # what the arrivals of each phase have released
         self.held = NONE
 
-    def arrive(self, lanes: Array, releases: bool) -> None:
+    def arrive(self, lanes: Array) -> None:
         if (twice := lanes & (self._arrivals > self._waits)).any():
             hint = "run barrier.cluster.wait between two arrivals"
             raise Finding("second arrival at the cluster's barrier", twice, hint=hint)
         self._arrivals = self._arrivals + lanes
-        for phase in self._phases(lanes) if releases else ():
+        for phase in self._phases(lanes):
             released = self._ordering.release(any_lane(lanes & (self._arrivals == phase)))
             self._released[phase] = np.maximum(self._released.get(phase, 0), released)
 

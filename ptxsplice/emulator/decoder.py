@@ -176,6 +176,7 @@ class Decoder:
 
     def symbol(self, target: Variable | Function, generic: bool) -> Numbers:
         program, frame = self.program, self.code.frame.offsets
+        target = program.symbols.linked.definition(target)
         if isinstance(target, Function):
             address = program.symbols.function_address(target)
         elif target in frame:

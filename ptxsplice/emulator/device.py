@@ -17,13 +17,14 @@ from ptxsplice.emulator.memory import regions
 from ptxsplice.emulator.memory.regions import DeviceMemory, Region
 from ptxsplice.emulator.program import Program
 from ptxsplice.emulator.symbols import Symbols
+from ptxsplice.emulator.tma import encoding
 from ptxsplice.emulator.translation import Translation, translate
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.numerics import tensor_core
 from ptxsplice.plan.device import Bytes, Dim3, ImageFormat, TensorLayout
 from ptxsplice.plan.launches import required_cluster
 from ptxsplice.plan.linking import Linked
-from ptxsplice.source import PtxspliceError, Unsupported, folders, suggest
+from ptxsplice.source import PtxspliceError, folders, suggest
 
 Flags = NDArray[np.bool_]
 _FIRST_HANDLE = 0x100
@@ -76,11 +77,10 @@ class CpuDevice:
         return self._images[handle].data.reshape(-1).copy()
 
     def encode_tensor_map(self, layout: TensorLayout, address: int) -> bytes:
-        raise Unsupported("tensor maps are unsupported on the CPU", hint="use --backend cuda")
+        return encoding.encode(layout, address)
 
     def link(self, linked: Linked) -> None:
-        if len(linked.modules) > 1:
-            raise Unsupported("`link` is unsupported on the CPU", hint="use --backend cuda")
+        self._symbols |= dict.fromkeys(linked.modules, Symbols(linked, self._memory))
 
     def prepare(self, entry: Function) -> None:
         if entry not in self._translations:
@@ -172,7 +172,7 @@ class CpuDevice:
 
     def _symbols_of(self, module: Module) -> Symbols:
         if module not in self._symbols:
-            self._symbols[module] = Symbols(module, self._memory)
+            self._symbols[module] = Symbols(Linked([module]), self._memory)
         return self._symbols[module]
 
 

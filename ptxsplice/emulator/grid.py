@@ -38,8 +38,13 @@ def run(launch: Launch, steps: Steps, cores: int) -> None:
     def run_batch(index: int, advance: Advance) -> None:
         part = range(blocks * index // count, blocks * (index + 1) // count)
         if part:
-            with np.errstate(all="ignore"):
-                Scheduler(Batch(launch, part), steps, lambda executed: advance(0, executed)).run()
+            batch = Batch(launch, part)
+            try:
+                with np.errstate(all="ignore"):
+                    Scheduler(batch, steps, lambda executed: advance(0, executed)).run()
+            finally:
+                if batch.printed:  # what led up to a fault is wanted most
+                    print(*batch.printed, sep="", end="", file=sys.stderr, flush=True)
             advance(len(part) * launch.cluster_blocks)
 
     title = f"{short(launch.program.entry.name, 40)}: blocks"

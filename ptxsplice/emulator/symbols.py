@@ -1,4 +1,4 @@
-"""A module's `.global` and `.const` variables and its functions, as addresses on one device."""
+"""A program's `.global` and `.const` variables and its functions, as addresses on one device."""
 
 from __future__ import annotations
 
@@ -6,18 +6,21 @@ from functools import cached_property
 
 from ptxsplice.emulator import scalar
 from ptxsplice.emulator.layout import Extents, spread
+from ptxsplice.emulator.memory.heap import Heap
 from ptxsplice.emulator.memory.regions import DeviceMemory, Region
-from ptxsplice.ir.model import Function, Module
+from ptxsplice.ir.model import Function
 from ptxsplice.ir.operands import Relocation, Variable
 from ptxsplice.isa import TYPES
+from ptxsplice.plan.linking import Linked
 from ptxsplice.source import Unsupported
 
 _FIRST_FUNCTION, _FUNCTION_STEP = 0x1000, 16
+_LINK_IT = "name the module that defines it in the plan's `link`"
 
 
 class Symbols:
-    def __init__(self, module: Module, memory: DeviceMemory) -> None:
-        self._module = module
+    def __init__(self, linked: Linked, memory: DeviceMemory) -> None:
+        self.linked = linked
         self._memory = memory
         self._addresses: dict[Variable, int] = {}
         self._uninitialised: list[Variable] = []
@@ -27,26 +30,38 @@ class Symbols:
         # A function may declare constants too, but bodies are parsed only when they are needed.
         inside = [
             variable
-            for function in self._module.functions.values()
+            for function in self.functions
             if function.body_span and ".const" in function.body_span.text
             for variable in function.body.variables
         ]
-        return spread(v for v in (*self._module.variables.values(), *inside) if v.space == "const")
+        outside = [each for module in self.linked.modules for each in module.variables.values()]
+        return spread(v for v in (*outside, *inside) if v.space == "const")
 
     @cached_property
     def constants(self) -> Region:
         return self._memory.allocate("constant memory", self._constant_layout[1], "const")
 
     @cached_property
-    def _functions(self) -> dict[str, int]:
-        names = enumerate(self._module.functions)
-        return {name: _FIRST_FUNCTION + _FUNCTION_STEP * index for index, name in names}
+    def heap(self) -> Heap:
+        return Heap(self._memory)
+
+    @cached_property
+    def functions(self) -> dict[Function, int]:
+        """Those of every module, with their addresses."""
+        every = (each for module in self.linked.modules for each in module.functions.values())
+        return {each: _FIRST_FUNCTION + _FUNCTION_STEP * index for index, each in enumerate(every)}
+
+    def callee(self, function: Function) -> Function:
+        """What a call of it runs."""
+        defined = self.linked.definition(function)
+        return defined.alias_of or defined
 
     def function_address(self, function: Function) -> int:
-        name = (function.alias_of or function).name
-        if name not in self._functions:
-            raise Unsupported(f"{name} is not defined", hint="link its definition into the module")
-        return self._functions[name]
+        callee = self.callee(function)
+        callee = callee.module.functions.get(callee.name, callee)  # it may be declared in a body
+        if callee not in self.functions:
+            raise Unsupported(f"{callee.name} is not defined", hint=_LINK_IT)
+        return self.functions[callee]
 
     def address(self, variable: Variable, generic: bool) -> int:
         """Places and initialises a variable the first time, and all that its value points to."""
@@ -56,6 +71,7 @@ class Symbols:
         return address
 
     def _place(self, variable: Variable, generic: bool) -> int:
+        variable = self.linked.definition(variable)
         if variable.type in ("texref", "surfref", "samplerref") or variable.space == "tex":
             raise Unsupported(
                 f"{variable.name} is a texture or surface reference, which no plan can bind",
@@ -64,7 +80,7 @@ class Symbols:
         if variable.linkage == "extern" or variable.space not in ("global", "const"):
             raise Unsupported(
                 f"{variable.name} has no address in this module",
-                hint="link its definition into the module",
+                hint=_LINK_IT,
             )
         if variable not in self._addresses:
             if variable.space == "const":

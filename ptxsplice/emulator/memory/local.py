@@ -13,6 +13,24 @@ from ptxsplice.emulator.memory.bounds import misaligned, out_of_bounds
 from ptxsplice.emulator.values import Array, Value
 
 START = 1 << 20  # above every kernel parameter, so that ld.param can tell the two apart
+STACK_START = 1 << 16  # what alloca gives lies from here up to START
+
+
+def stack_top(group: Group) -> Array:
+    """Where each thread's next alloca begins. A call that has moved it keeps it in its first word,
+    which no variable has, so that a return restores it."""
+    top, frame = values.uniform(0, np.uint32), group.frame
+    while True:
+        if (word := group.local.get(frame.base // 4)) is not None:
+            top = np.where(top == 0, values.bits_of(word), top)
+        if frame.caller is None:
+            return np.where(top == 0, np.uint32(STACK_START), top)
+        frame = frame.caller.frame
+
+
+def set_stack_top(group: Group, top: Array) -> None:
+    new = np.where(group.mask, top, stack_top(group))
+    group.local[group.frame.base // 4] = values.simplified(new.astype(np.uint32))
 
 
 def read(group: Group, address: int, dtype: DTypeLike, count: int) -> Value:
@@ -57,6 +75,10 @@ def _distinct(
     group: Group, addresses: Array, size: int, mask: Array, verb: str
 ) -> Iterator[tuple[int, Array]]:
     for address, lanes in values.distinct(addresses, mask):
+        if STACK_START <= address < START:
+            _check_stack(group, address, size, lanes, verb)
+            yield address, lanes
+            continue
         frame = group.frame
         while address < frame.base and frame.caller:
             frame = frame.caller.frame
@@ -66,3 +88,11 @@ def _distinct(
         if address % size:
             raise misaligned(verb, size, lanes, extents.describe(offset))
         yield address, lanes
+
+
+def _check_stack(group: Group, address: int, size: int, lanes: Array, verb: str) -> None:
+    place = f"offset {address - STACK_START:,} of what alloca has given"
+    if (beyond := lanes & (stack_top(group) < address + size)).any():
+        raise out_of_bounds(verb, size, beyond, f"{place}, which ends before that")
+    if address % size:
+        raise misaligned(verb, size, lanes, place)

@@ -11,6 +11,7 @@ from ptxsplice.emulator.clusters import ClusterExtents
 from ptxsplice.emulator.findings import Finding, at, first
 from ptxsplice.emulator.layout import Extents, aligned
 from ptxsplice.emulator.memory import tables
+from ptxsplice.emulator.memory.arrivals import Arrivals
 from ptxsplice.emulator.memory.bounds import checked
 from ptxsplice.emulator.memory.flight import InFlight
 from ptxsplice.emulator.memory.races import RACE, Access, Races
@@ -31,6 +32,7 @@ class SharedMemory:
         self._holes: Array | None = np.full((1, size), 0xFF, np.uint8) if checks else None
         self._stored_origins: dict[str, None] = {}  # of the undefined values that were stored
         self.copies: InFlight[tuple[Access, Value]] = InFlight()  # cp.async
+        self.arrivals = Arrivals()  # of bulk copies
         self.products: InFlight[Access] = InFlight()  # what wgmma is still reading
 
     def access(self, offsets: Array, size: int, mask: Array, span: Span, verb: str) -> Access:
@@ -69,6 +71,14 @@ class SharedMemory:
             self._holes = self._put(self._holes, access, holes_of(value))
             if isinstance(value, Partial):
                 self._stored_origins.update(dict.fromkeys(value.origins))
+
+    def reveal(self, mbarrier: int, blocks: Array, phase: Array) -> None:
+        """A wait has passed, so the bulk copies of the mbarrier's earlier phases have ended."""
+        for access, data in self.arrivals.reveal(mbarrier, blocks, phase):
+            if isinstance(data, Partial):
+                self.poke(access, data)
+            else:
+                self.spoil(access, access.mask, undefined=False)
 
     def note_atomic(self, access: Access) -> None:
         if self._races:
@@ -115,6 +125,9 @@ class SharedMemory:
         for (copy, _), pending in self.copies:
             if (self._overlap(access, copy, pending) & lanes).any():
                 return (f"{read} in a race with the cp.async of line {copy.span.line}",)
+        for copy in self.arrivals:
+            if (self._overlap(access, copy, copy.mask) & lanes).any():
+                return (f"{read} in a race with the bulk copy of line {copy.span.line}",)
         return (f"{read} {UNWRITTEN}", *list(self._stored_origins)[-2:])
 
     def _spare_products(self, access: Access) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ptxsplice.emulator.decoder import Builder, Decoder
 from ptxsplice.emulator.ops import (
     atomics,
+    bulk,
     calls,
     clusters,
     copies,
@@ -12,7 +13,9 @@ from ptxsplice.emulator.ops import (
     loads,
     mbarriers,
     mma,
+    stack,
     sync,
+    tensor_maps,
     textures,
     tiles,
     warp,
@@ -23,8 +26,8 @@ from ptxsplice.ir.model import Instruction
 from ptxsplice.source import Unsupported
 
 _FAMILIES = (
-    *(atomics, calls, clusters, copies, lanewise, loads, mbarriers),
-    *(mma, sync, textures, tiles, warp, wgmma),
+    *(atomics, bulk, calls, clusters, copies, lanewise, loads, mbarriers),
+    *(mma, stack, sync, tensor_maps, textures, tiles, warp, wgmma),
 )
 # By the name of the row in the opcode table.
 BUILDERS: dict[str, Builder] = {

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ptxsplice import isa
 from ptxsplice.emulator import scalar, values
 from ptxsplice.emulator.decoder import (
     Builder,
@@ -20,59 +18,28 @@ from ptxsplice.emulator.memory import spaces
 from ptxsplice.emulator.memory.bounds import checked, misaligned
 from ptxsplice.emulator.memory.regions import Region
 from ptxsplice.emulator.ops.loads import synchronising
+from ptxsplice.emulator.reductions import NAMES, Reduction, in_turn, reduction
 from ptxsplice.emulator.steps import Run
 from ptxsplice.emulator.values import Array, Partial, Value, bits_of, holes_of
 from ptxsplice.ir.model import Instruction
-from ptxsplice.source import Unsupported
-
-_Update = Callable[..., Array]  # of the old value and the operands
-_OWN: dict[str, _Update] = {
-    "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.asarray(np.where(old == expected, new, old)),
-    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
-    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
-}
-_SCALAR = ("add", "min", "max", "and", "or", "xor")
-_RUNNING: dict[str, np.ufunc] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "xor": np.bitwise_xor,
-}
-_NUMBERS = {"s32": "i4", "s64": "i8", "f16": "f2", "f32": "f4", "f64": "f8"}
-_CROWD = 32  # threads on one address, from which a guess at all their results is worth trying
 
 
-class _Operation(NamedTuple):
-    name: str
-    type: str
-    update: _Update
-
-
-def _operation(name: str, type: str, flushes: bool) -> _Operation:
-    if name in _OWN:
-        return _Operation(name, type, _OWN[name])
-    op = scalar.lookup(isa.decode(f"{name}.ftz.{type}" if flushes else f"{name}.{type}"))
-    assert op is not None
-    return _Operation(name, type, lambda old, operand: op.apply(old, operand)[0])
-
-
-def _atomic(instruction: Instruction, decoder: Decoder) -> Run:
+def atomic(instruction: Instruction, decoder: Decoder, flags: tuple[str, ...] = ()) -> Run:
     operation, named = instruction.operation, instruction.named
     type, space, count = operation.type, operation.space, operation.vector
-    flags = ("noftz",) if type.floating else ()
-    decoder.accept(operation, flags=flags, reduction=(*_OWN, *_SCALAR))
+    flags += ("noftz",) if type.floating else ()
+    decoder.accept(operation, flags=flags, reduction=NAMES)
     name = str(operation.reduction)
     if name in ("inc", "dec") and type != "u32":
         raise malformed(f".{name} works on .u32 only")
     if type == "b128":
-        raise Unsupported("128-bit atomics are not emulated")
+        return _wide(instruction, decoder)
     writers = decoder.writes(named["d"], type, count) if "d" in named else []
     address = decoder.address(named["address"], space)
     sources = [decoder.reads(named[role], type, count) for role in ("a", "b") if role in named]
     # Only f32 in global memory flushes subnormals, and only without .noftz.
-    in_global = _operation(name, type, type == "f32" and "noftz" not in operation.flags)
-    in_shared = _operation(name, type, False)
+    in_global = reduction(name, type, type == "f32" and "noftz" not in operation.flags)
+    in_shared = reduction(name, type, False)
     size = scalar.dtype(type).itemsize
     decoder.stores(space, size)
 
@@ -108,7 +75,7 @@ def _on_global(
     region: Region,
     offsets: Array,
     lanes: Array,
-    operation: _Operation,
+    operation: Reduction,
     given: Sequence[Value],
 ) -> Array:
     spaces.writable(region, lanes)
@@ -121,7 +88,7 @@ def _on_global(
 
 
 def _on_shared(
-    group: Group, offsets: Array, lanes: Array, operation: _Operation, given: Sequence[Value]
+    group: Group, offsets: Array, lanes: Array, operation: Reduction, given: Sequence[Value]
 ) -> Value:
     shared, operands = group.batch.shared, [bits_of(value) for value in given]
     dtype = operands[0].dtype
@@ -145,7 +112,7 @@ def _apply(
     memory: Array,
     index: Array,
     lanes: Array,
-    operation: _Operation,
+    operation: Reduction,
     operands: Sequence[Array],
 ) -> Array:
     """Update `memory[index]` for each lane in turn; give what each found there."""
@@ -157,55 +124,51 @@ def _apply(
     before = memory[places]
     given = [np.broadcast_to(operand, shape).reshape(-1)[active] for operand in operands]
     found = np.zeros(shape, memory.dtype)
-    found.reshape(-1)[active] = _in_turn(memory, places, operation, given)
+    found.reshape(-1)[active] = in_turn(memory, places, operation, given)
     group.batch.changes += bool((memory[places] != before).any())
     return found
 
 
-def _in_turn(memory: Array, places: Array, operation: _Operation, given: list[Array]) -> Array:
-    """`places` is sorted. Each round ends, for each address, at the first thread that alters it."""
-    found = np.empty(len(places), memory.dtype)
-    left = np.arange(len(places))
-    if len(given) == 1:
-        left = left[~_settle_crowds(memory, places, operation, given[0], found)]
+def _wide(instruction: Instruction, decoder: Decoder) -> Run:
+    """exch and cas of 128 bits. Threads take turns, each with a plain atomic load and store."""
+    named, space = instruction.named, instruction.operation.space
+    address, writers = decoder.address(named["address"], space), decoder.halves(named["d"])
+    sources = [decoder.halves(named[role]) for role in ("a", "b") if role in named]
+    readers = [[decoder.read(half, "b64") for half in halves] for halves in sources]
+    writes = [decoder.write(half, "b64") for half in writers]
+    decoder.stores(space, 16)
+
+    def run(group: Group) -> None:
+        shape, addresses = group.batch.shape, address(group)
+        *expected, new = (values.joined([read(group) for read in pair]) for pair in readers)
+        result: Value = np.zeros((1, 1, 1, 2), np.uint64)
+        for lanes in _turns(addresses, group.mask, shape, space == "shared"):
+            old = spaces.load(group, space, addresses, np.uint64, 2, lanes, atomic=True)
+            result = values.choose(lanes[..., None], old, result)
+            for wanted in expected:
+                pair = (defined(each, lanes, "a comparison of 128 bits") for each in (old, wanted))
+                lanes = values.as_mask(lanes & np.equal(*pair).all(axis=3))
+            if lanes is not values.NONE:
+                spaces.store(group, space, addresses, new, lanes, atomic=True)
+        for write, half in zip(writes, values.parted(result), strict=True):
+            write(group, half)
+
+    return synchronising(run, instruction)
+
+
+def _turns(
+    addresses: Array, mask: Array, shape: tuple[int, ...], by_block: bool
+) -> Iterator[Array]:
+    """Masks in which no two lanes have one address, with each address's lanes in their order."""
+    left = np.flatnonzero(np.broadcast_to(mask, shape))
+    blocks = np.arange(shape[0]).reshape(-1, 1, 1) << 32 if by_block else 0
+    places = np.broadcast_to(addresses + blocks, shape).reshape(-1)
     while left.size:
-        where = places[left]
-        old = memory[where]
-        new = operation.update(old, *(operand[left] for operand in given))
-        altering = new != old
-        earlier = np.cumsum(altering) - altering
-        done = earlier == earlier[np.searchsorted(where, where)]
-        found[left[done]] = old[done]
-        memory[where[done & altering]] = new[done & altering]
-        left = left[~done]
-    return found
+        firsts = np.unique(places[left], return_index=True)[1]
+        lanes = np.zeros(shape, bool)
+        lanes.reshape(-1)[left[firsts]] = True
+        left = np.delete(left, firsts)
+        yield lanes
 
 
-def _settle_crowds(
-    memory: Array, places: Array, operation: _Operation, operands: Array, found: Array
-) -> Array:
-    """Take a crowded address in one go, where the exact operation confirms a guess."""
-    settled = np.zeros(len(places), bool)
-    starts = np.flatnonzero(np.diff(places, prepend=-1))
-    counts = np.diff(starts, append=len(places))
-    for start, count in zip(starts[counts >= _CROWD], counts[counts >= _CROWD], strict=True):
-        part, place = slice(start, start + count), places[start]
-        held = _guess(operation, np.concatenate((memory[place : place + 1], operands[part])))
-        if (operation.update(held[:-1], operands[part]) == held[1:]).all():
-            found[part], memory[place], settled[part] = held[:-1], held[-1], True
-    return settled
-
-
-def _guess(operation: _Operation, terms: Array) -> Array:
-    """What an address holds in turn, given what it holds first and then each operand."""
-    if operation.name in ("inc", "dec"):
-        steps = np.arange(len(terms)) * (1 if operation.name == "inc" else -1)
-        return np.asarray((int(terms[0]) + steps) % (int(terms[1]) + 1), terms.dtype)
-    if operation.name not in _RUNNING:
-        return terms
-    numbers = terms.view(_NUMBERS.get(operation.type, terms.dtype))
-    running: Array = _RUNNING[operation.name].accumulate(numbers, dtype=numbers.dtype)
-    return running.view(terms.dtype)
-
-
-BUILDERS: dict[str, Builder] = {"atom red": _atomic}
+BUILDERS: dict[str, Builder] = {"atom red": atomic}

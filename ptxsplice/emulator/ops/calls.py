@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxsplice.analysis.cfg import jump_targets
-from ptxsplice.emulator import scalar, values
+from ptxsplice.emulator import runtime, scalar, values
 from ptxsplice.emulator.decoder import Builder, Decoder, Numbers, counted, flattened, malformed
-from ptxsplice.emulator.findings import Finding
+from ptxsplice.emulator.findings import Finding, defined
 from ptxsplice.emulator.group import Call, Frame, Group, Registers
 from ptxsplice.emulator.layout import aligned
 from ptxsplice.emulator.memory import local
@@ -119,10 +119,12 @@ def _site(instruction: Instruction) -> _Site:
 def _call(instruction: Instruction, decoder: Decoder) -> Control:
     site, symbols = _site(instruction), decoder.program.symbols
     if isinstance(site.target, Symbol) and isinstance(site.target.target, Function):
-        callee = site.target.target
-        if callee.name == "__assertfail" and not callee.defined:
+        callee = symbols.callee(site.target.target)
+        if callee.name == "__assertfail" and not (callee.defined or site.arguments):
             return _abort("failed assertion")
-        return Control(_enter(site, callee.alias_of or callee, decoder))
+        if callee.name in runtime.FUNCTIONS and not callee.defined:
+            return _call_runtime(site, runtime.FUNCTIONS[callee.name], decoder)
+        return Control(_enter(site, callee, decoder))
     ways = {
         symbols.function_address(callee): _enter(site, callee, decoder)
         for callee in _candidates(site, decoder)
@@ -131,9 +133,28 @@ def _call(instruction: Instruction, decoder: Decoder) -> Control:
     return _dispatch(target, ways, "{:#x} is the address of no function that fits the call")
 
 
+def _call_runtime(site: _Site, function: runtime.Builtin, decoder: Decoder) -> Control:
+    decoder.program.orders_blocks |= function.ordered
+    typed = zip(counted(site.arguments, len(function.takes)), function.takes, strict=True)
+    readers = [_readers(operand, type, 1, decoder)[0] for operand, type in typed]
+    results = counted(site.results, 0, 1) if function.gives else counted(site.results, 0)
+    writers = [_writers(operand, str(function.gives), 1, decoder)[0] for operand in results]
+
+    def run(group: Group) -> list[Group]:
+        given = [defined(read(group), group.lanes, "a call's argument") for read in readers]
+        result = function.run(group, *given)
+        for write in writers:
+            write(group, result)
+        group.pc += 1
+        return [group]
+
+    return Control(run)
+
+
 def _candidates(site: _Site, decoder: Decoder) -> list[Function]:
+    symbols = decoder.program.symbols
     if isinstance(site.table, Label) and site.table.kind == "calltargets":
-        return [f.alias_of or f for f in site.table.targets if isinstance(f, Function)]
+        return [symbols.callee(f) for f in site.table.targets if isinstance(f, Function)]
 
     def fits(actuals: Sequence[Operand], formals: Sequence[Variable]) -> bool:
         return len(actuals) == len(formals) and all(
@@ -141,10 +162,9 @@ def _candidates(site: _Site, decoder: Decoder) -> list[Function]:
             for actual, formal in zip(actuals, formals, strict=True)
         )
 
-    functions = decoder.code.function.module.functions.values()
     return [
         f
-        for f in functions
+        for f in symbols.functions
         if f.defined and not f.is_entry
         if fits(site.arguments, f.params) and fits(site.results, f.returns)
     ]
@@ -152,7 +172,7 @@ def _candidates(site: _Site, decoder: Decoder) -> list[Function]:
 
 def _enter(site: _Site, callee: Function, caller: Decoder) -> _Transfer:
     if callee.is_entry or not callee.defined:
-        raise Unsupported(f"{callee.name} is no .func that this module defines")
+        raise Unsupported(f"{callee.name} is no .func of this module, or of the plan's `link`")
     code = caller.program.code(callee)
     inner = Decoder(caller.program, code)
     counted(site.arguments, len(callee.params))

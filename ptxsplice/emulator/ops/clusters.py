@@ -13,12 +13,12 @@ from ptxsplice.ir.model import Instruction
 
 
 def _arrive(instruction: Instruction, decoder: Decoder) -> Control:
-    releases = instruction.operation.order != "relaxed"
+    """A relaxed arrival releases too: a fence may stand before it, which only `sanitize` sees."""
 
     def run(group: Group) -> list[Group]:
         batch = group.batch
         batch.changes += 1
-        batch.barriers.cluster.arrive(group.lanes, releases)
+        batch.barriers.cluster.arrive(group.lanes)
         batch.barriers.cluster.settle(batch.alive)
         group.pc += 1
         return [group]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ptxsplice.emulator import values
-from ptxsplice.emulator.decoder import Builder, Decoder, Numbers, counted, literal, malformed
+from ptxsplice.emulator.decoder import Builder, Decoder, Numbers, literal, malformed
 from ptxsplice.emulator.findings import Finding
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory import spaces
@@ -17,14 +17,13 @@ from ptxsplice.ir.operands import Not, Operand, Register
 
 
 def _copy(instruction: Instruction, decoder: Decoder) -> Run:
-    target, source, length, *extra = counted(instruction.operands, 3, 4, 5)
-    if extra and "L2::cache_hint" in instruction.opcode.modifiers:
-        extra.pop()
+    named = instruction.named
+    target, source, length = named["destination"], named["source"], named["size"]
     size = literal(length)
     if size not in (4, 8, 16):
         raise malformed("cp.async copies 4, 8 or 16 bytes")
     destination, origin = decoder.address(target, "shared"), decoder.address(source, "global")
-    wanted = _source_size(extra[0] if extra else length, size, decoder)
+    wanted = _source_size(named.get("filled", length), size, decoder)
     zeros = np.zeros((1, 1, 1, size // 4), np.uint32)
     decoder.stores("shared", size)
 
@@ -85,7 +84,7 @@ def complete(group: Group, keep: int | None) -> None:
 
 
 def _wait(instruction: Instruction, decoder: Decoder) -> Run:
-    keep = literal(counted(instruction.operands, 1)[0])
+    keep = literal(instruction.named["pending"])
     return lambda group: complete(group, keep)
 
 
