@@ -33,7 +33,8 @@ _EXPORTS = {
     "recipe.reference": "record_layer",
     "recipe.scaffolding": "renew scaffold",
     "recipe.splicing": "Spliced splice",
-    "recipe.verifying": "Verification verify",
+    "recipe.verification": "Verification",
+    "recipe.verifying": "verify",
     "rewrite.abi": "abi",
     "rewrite.interface": "Abi",
     "probes.window": "Window",
@@ -78,7 +79,8 @@ if TYPE_CHECKING:
     from ptxsplice.recipe.reference import record_layer
     from ptxsplice.recipe.scaffolding import renew, scaffold
     from ptxsplice.recipe.splicing import Spliced, splice
-    from ptxsplice.recipe.verifying import Verification, verify
+    from ptxsplice.recipe.verification import Verification
+    from ptxsplice.recipe.verifying import verify
     from ptxsplice.rewrite.abi import abi
     from ptxsplice.rewrite.interface import Abi
     from ptxsplice.session import Result, Session, admit, run

@@ -20,7 +20,7 @@ def command(html: Path | None) -> None:
     """
     from ptxsplice.analysis.explain import text
     from ptxsplice.compare import describe, write_html
-    from ptxsplice.recipe import wording
+    from ptxsplice.recipe import verification
     from ptxsplice.recipe.demo import FAULTY, demo
     from ptxsplice.rewrite import report
 
@@ -36,7 +36,7 @@ def command(html: Path | None) -> None:
     print_table(("", "name", "registers", "route", "what"), rows)
 
     click.secho("\n3. Splice in CUDA callees, and check them against the GPU's dump\n", bold=True)
-    click.echo(wording.describe(correct, paths=False))
+    click.echo(verification.describe(correct, paths=False))
 
     click.secho(f"\n4. Do the same with {FAULTY} for {abi.region.asked}\n", bold=True)
     click.echo(describe(faulty.comparison))

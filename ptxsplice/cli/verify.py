@@ -24,6 +24,10 @@ from ptxsplice.cli._common import (
 @click.option("--dump", type=PATH, metavar="DUMP.npz", help="Use this, not the recipe's dump.")
 @click.option("--record", is_flag=True, help="Only record the dump, from the original kernel.")
 @click.option("--fresh", is_flag=True, help="Run the original now in place of reading a dump.")
+@click.option(
+    "--blocks", metavar="0..15|all", help="With --fresh or --record: the blocks to probe."
+)
+@click.option("--strict", is_flag=True, help="Fail if anything is unchecked or a duty is dropped.")
 @backend_option
 @click.option(
     "--model",
@@ -56,10 +60,10 @@ def command(
       ptxsplice verify port/ --phase P17 --html report.html
     """
     from ptxsplice.compare import Tolerance
-    from ptxsplice.recipe import wording
     from ptxsplice.recipe.loading import load_recipe
     from ptxsplice.recipe.reference import record_layer, save_spliced
     from ptxsplice.recipe.splicing import splice
+    from ptxsplice.recipe.verification import changes, describe
     from ptxsplice.recipe.verifying import verify
 
     if (record or no_run) and (html or options["phase"] or options["fresh"] or (record and no_run)):
@@ -70,11 +74,11 @@ def command(
         if output:
             save_spliced(recipe, spliced, output, options["dump"])
         if no_run:
-            changes = list(wording.changes(recipe, spliced))
-            text = "".join(f"replaced  {line}\n" for line in changes) + "not run, so not verified"
-            return print_json({"replaced": changes}) if as_json else click.echo(text)
+            replaced = list(changes(recipe, spliced))
+            text = "".join(f"replaced  {line}\n" for line in replaced) + "not run, so not verified"
+            return print_json({"replaced": replaced}) if as_json else click.echo(text)
     if record:
-        chosen = {key: options[key] for key in ("module", "backend", "model")}
+        chosen = {key: options[key] for key in ("module", "backend", "model", "blocks")}
         path = record_layer(recipe, options["dump"], **chosen)
         return print_json({"dump": str(path)}) if as_json else click.echo(f"wrote {path}")
     tolerance = Tolerance(*(options.pop(key) for key in ("ulp", "atol", "rtol")))
@@ -84,5 +88,5 @@ def command(
     if as_json:
         print_json(verification.to_json())
     else:
-        click.echo(wording.describe(verification, every_site))
+        click.echo(describe(verification, every_site))
     raise click.exceptions.Exit(0 if verification.passed else 1)

@@ -9,7 +9,8 @@ from ptxsplice.analysis.explain import explain_phases
 from ptxsplice.analysis.explain.model import Report
 from ptxsplice.recipe.loading import load_recipe
 from ptxsplice.recipe.model import Recipe
-from ptxsplice.recipe.verifying import Verification, verify
+from ptxsplice.recipe.verification import Verification
+from ptxsplice.recipe.verifying import verify
 from ptxsplice.source.files import bundled
 
 LAYER = "swin_block"

@@ -109,6 +109,7 @@ class Recipe:
     plan: StrPath | None = None
     dump: StrPath | None = None  # by default oracle.npz
     blocks: str | None = None  # those that a recorded dump holds, as for `oracle --blocks`
+    ignore: Sequence[str] = ()  # memory that is no output and may differ, such as a workspace
     file: Path | None = None  # set on loading
 
     def __post_init__(self) -> None:
@@ -119,6 +120,7 @@ class Recipe:
         _allow("Recipe", self, entry=str, phases=int, mma=int, plan=_PATH, dump=_PATH, blocks=str)
         _allow("Recipe", self, window=Window)
         _require_list("Recipe", "block", self.block or (), int)
+        _require_list("Recipe", "ignore", self.ignore, str)
         _require_list("Recipe", "cuts", self.cuts, Cut)
         _require_list("Recipe", "rewrites", self.rewrites, Rewrite)
         _choose("policy", self.policy, POLICIES)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ptxsplice import oracle
+from ptxsplice.analysis.phases import Phase
 from ptxsplice.dump import Dump, archive
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.oracle.control import compared_memory
@@ -19,6 +21,8 @@ from ptxsplice.session import Session
 from ptxsplice.source import Fault, PtxspliceError
 from ptxsplice.source.files import StrPath, protect_inputs
 
+UNCHANGED = "outputs unchanged by probes"
+
 
 def record_layer(
     layer: Layer,
@@ -27,12 +31,14 @@ def record_layer(
     module: StrPath | Module | None = None,
     backend: str = "cpu",
     model: str | None = None,
+    blocks: str | None = None,
 ) -> Path:
     """Record a layer's dump from its original kernel, by default where the recipe looks for it.
 
     The dump holds none of the kernel's text, so it can be shared where the kernel cannot.
     """
     recipe = load_recipe(layer)
+    recipe = recipe if blocks is None else replace(recipe, blocks=blocks)
     function, _ = open_kernel(recipe, module)
     plan, path = plan_of(recipe, function), dump_path(recipe, output)
     protect_inputs(path, _inputs(recipe, function))
@@ -70,7 +76,10 @@ def plan_of(recipe: Recipe, function: Function) -> Plan:
             f"{recipe.file or 'the recipe'} names no plan, so there is nothing to run",
             hint='write one with `ptxsplice plan`, and add plan="plan.toml" to the recipe',
         )
-    return open_plan(recipe.resolve(recipe.plan)).with_module(function.module)
+    plan = open_plan(recipe.resolve(recipe.plan))
+    if not plan.launches:
+        raise PtxspliceError(f"{plan.name} launches nothing", hint="add a [[launch]] to it")
+    return plan.with_module(function.module)
 
 
 def dump_path(recipe: Recipe, chosen: StrPath | None) -> Path:
@@ -78,10 +87,15 @@ def dump_path(recipe: Recipe, chosen: StrPath | None) -> Path:
 
 
 def recorded(
-    recipe: Recipe, function: Function, plan: Plan, backend: str, model: str | None
+    recipe: Recipe,
+    function: Function,
+    plan: Plan,
+    backend: str,
+    model: str | None,
+    check: bool = True,
 ) -> Dump:
     if not Sites(function, recipe.policy).names:
-        return run_outputs(plan, backend, model)
+        return _run_outputs(plan, backend, model)
     dump = oracle.record(
         plan,
         entry=function.name,
@@ -89,6 +103,7 @@ def recorded(
         policy=recipe.policy,
         backend=backend,
         model=model,
+        check=check,
         outputs=True,
         source=False,
     )
@@ -102,13 +117,22 @@ def require_sound(dump: Dump) -> None:
         raise Fault(dump.evidence["fault"], hint="give that value a definition on every path")
 
 
-def stored(path: Path) -> Dump:
+def stored(path: Path, phases: Sequence[Phase], plan: Plan) -> Dump:
+    """What a dump lacks is run afresh or left unchecked, so one that lacks all is refused."""
     if not path.exists():
         raise PtxspliceError(
             f"there is no dump {path}",
             hint="record it from the original kernel with --record, or check without one: --fresh",
         )
-    return archive.load(path)
+    dump = archive.load(path)
+    names = {*(phase.name for phase in phases), *compared_memory(plan)}
+    if names.isdisjoint({*dump.sites, *dump.outputs}):
+        raise PtxspliceError(
+            f"{path} holds none of the kernel's phases and outputs",
+            hint="record it from the original kernel with --record",
+        )
+    require_sound(dump)
+    return dump
 
 
 def with_source(dump: Dump, function: Function, policy: str) -> Dump:
@@ -121,7 +145,7 @@ def with_source(dump: Dump, function: Function, policy: str) -> Dump:
     return replace(dump, sites=sites)
 
 
-def run_outputs(plan: Plan, backend: str, model: str | None) -> Dump:
+def _run_outputs(plan: Plan, backend: str, model: str | None) -> Dump:
     """A plain run's output buffers, or all its memory if the plan marks none."""
     with Session(plan, backend=backend, model=model) as session:
         session.launch()

@@ -2,23 +2,42 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ptxsplice.analysis.phases import Phase
 from ptxsplice.callee.build import callee_files
 from ptxsplice.callee.supply import Call, supply
-from ptxsplice.ir.model import Function, Module
+from ptxsplice.ir.model import Function, Instruction, Module
 from ptxsplice.recipe.anchors import open_kernel
 from ptxsplice.recipe.loading import Layer, load_recipe
 from ptxsplice.recipe.model import Recipe, Rewrite
 from ptxsplice.rewrite import cut, patterns
 from ptxsplice.rewrite.abi import derive
 from ptxsplice.rewrite.checks import checked
+from ptxsplice.rewrite.edits import placed
 from ptxsplice.rewrite.interface import Abi
-from ptxsplice.source import Edit
+from ptxsplice.source import Edit, Span
 from ptxsplice.source.files import StrPath, write_text
+
+
+class Replacement(NamedTuple):
+    """The original's code that one cut or rewrite takes away."""
+
+    title: str
+    instructions: Sequence[Instruction]
+    spans: Sequence[Span]
+    is_rewrite: bool = False
+    outlined: bool = False
+
+    @staticmethod
+    def of_cut(abi: Abi) -> Replacement:
+        region = abi.region
+        title = f"the cut {region.asked}"
+        return Replacement(title, region.instructions, [region.span], outlined=abi.outline)
 
 
 @dataclass(frozen=True)
@@ -32,6 +51,7 @@ class Spliced:
     declared: tuple[str, ...]  # the functions that it calls and someone else must define
     edits: list[Edit]  # to the original's text
     inputs: tuple[Path, ...]  # the files that it was made from
+    replacements: tuple[Replacement, ...] = ()
 
     @property
     def text(self) -> str:
@@ -39,6 +59,20 @@ class Spliced:
 
     def save(self, path: StrPath) -> None:
         write_text(path, self.text, self.inputs)
+
+    def in_place_of(self, replacement: Replacement) -> list[Instruction]:
+        """The spliced function's instructions that stand where the replaced ones stood."""
+        replaced = {(span.start, span.end) for span in replacement.spans}
+        instructions = self.module.functions[self.original.name].body.instructions
+        found = []
+        for edit, start in placed(self.edits):
+            if (edit.start, edit.end) in replaced:
+                first, stop = (
+                    bisect_left(instructions, offset, key=lambda each: each.start)
+                    for offset in (start, start + len(edit.text))
+                )
+                found += instructions[first:stop]
+        return found
 
 
 def splice(layer: Layer, module: StrPath | Module | None = None) -> Spliced:
@@ -85,6 +119,7 @@ def apply(
         made, rewrites = list(abis), recipe.rewrites
     edits = cut.edits(function, made)
     calls = [call._replace(made=call.abi in made) for call in callees(recipe, abis)]
+    replacements = [Replacement.of_cut(abi) for abi in made]
     for each in rewrites:
         rewritten = patterns.rewrite(
             function,
@@ -96,6 +131,9 @@ def apply(
             skip=abis,
         )
         edits += rewritten.edits
+        spans = [match.span for match in rewritten.matches]
+        title = f"the rewrite of {each.pattern}"
+        replacements.append(Replacement(title, rewritten.matches, spans, is_rewrite=True))
         if rewritten.prototype:
             calls.append(Call(rewritten.prototype, _source(recipe, each.callee)))
     edits += supply(function, calls, [abi.name for abi in abis], recipe.window)
@@ -108,6 +146,7 @@ def apply(
         declared=tuple(call.prototype.name for call in calls if call.made and not call.source),
         edits=edits,
         inputs=(Path(function.module.source.name), *recipe.files, *read),
+        replacements=tuple(replacements),
     )
 
 

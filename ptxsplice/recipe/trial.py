@@ -5,27 +5,25 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
+
+import numpy as np
 
 from ptxsplice import oracle
 from ptxsplice.analysis.phases import Phase
 from ptxsplice.compare import Comparison, Finding, Tolerance, compare
 from ptxsplice.dump import Dump
 from ptxsplice.ir.model import Module
-from ptxsplice.oracle.control import compared_memory
+from ptxsplice.oracle.probed_run import launches_of
 from ptxsplice.plan import Plan
 from ptxsplice.probes.buffer_reading import is_undefined_store
 from ptxsplice.probes.sites import Sites
+from ptxsplice.recipe import reference
+from ptxsplice.recipe.coverage import Coverage
 from ptxsplice.recipe.model import Recipe
-from ptxsplice.recipe.reference import run_outputs
+from ptxsplice.recipe.outcome import Outcome, Runner, writable_variables
 from ptxsplice.recipe.splicing import Spliced
-from ptxsplice.source import Fault, PtxspliceError
-
-
-class Sides(NamedTuple):
-    expected: Dump
-    found: Dump  # exactly what is to be compared
-    unchecked: dict[str, str]  # phases, each with the reason
+from ptxsplice.source import Fault, PtxspliceError, suggest
 
 
 @dataclass(frozen=True)
@@ -35,39 +33,94 @@ class Trial:
     spliced: Spliced
     backend: str
     model: str | None
+    stored: Dump | None  # None where the original is recorded afresh
 
-    def run(self, expected: Dump, phases: Sequence[Phase]) -> Sides:
-        """The whole kernel. Its outputs come from the module as it is, without probes."""
-        names, unchecked = self._checkable(expected, phases)
+    @cached_property
+    def coverage(self) -> Coverage:
+        return Coverage(self.spliced, self.plan)
+
+    @cached_property
+    def launched(self) -> bool:
+        return bool(launches_of(self.plan, self.spliced.original))
+
+    @cached_property
+    def original(self) -> Outcome:
+        """The original's run without probes."""
+        return self._runner.run(self.plan, self.coverage.in_original())
+
+    @cached_property
+    def original_error(self) -> PtxspliceError | None:
+        try:
+            _ = self.original
+        except PtxspliceError as error:
+            return error
+        return None
+
+    @cached_property
+    def _runner(self) -> Runner:
+        variables = writable_variables(self.plan, self.plan.with_module(self.spliced.module))
+        recorded = self.stored.outputs if self.stored else ()
+        whole = frozenset([*(each.name for each in self.plan.outputs), *recorded])
+        return Runner(self.backend, self.model, variables, whole)
+
+    def run_port(self, has_probes: bool) -> Outcome | None:
+        """The spliced kernel's run without probes; None if only they can say what is wrong."""
         port = self.plan.with_module(self.spliced.module)
         try:
-            plain = run_outputs(port, self.backend, self.model)
+            return self._runner.run(port, self.coverage.in_port())
         except Fault as fault:
-            if not (names and is_undefined_store(fault)):
+            if not (has_probes and is_undefined_store(fault)):
                 raise
-            plain = Dump({})  # there are no outputs to judge, but a phase may show the cause
-        if not set(compared_memory(self.plan)) <= set(expected.outputs):
-            original = run_outputs(self.plan, self.backend, self.model)
-            expected = replace(expected, outputs=original.outputs | expected.outputs)
-        found = self._record(self.spliced.module, expected, names) if names else plain
-        for name in names:
-            if not expected.sites[name].mask.any() and not found.sites[name].mask.any():
-                unchecked[name] = "no probed warp reaches it"
-        sites = {name: found.sites[name] for name in names if name not in unchecked}
-        return Sides(expected, replace(found, sites=sites, outputs=plain.outputs), unchecked)
+        return None
 
-    def replay(self, expected: Dump, phases: Sequence[Phase]) -> Sides:
-        """Some phases, each from the recorded results of those before it."""
-        names, unchecked = self._checkable(expected, phases)
-        if unchecked:
-            name, why = next(iter(unchecked.items()))
-            raise PtxspliceError(
-                f"{name} cannot be replayed: {why}",
-                hint=f"call probe_{name} in its callee and record a dump of every phase",
-            )
-        return Sides(expected, self._record(self.spliced.module, expected, names, replay=True), {})
+    def compared_memory(self, *runs: Outcome) -> list[str]:
+        """The outputs, and whatever else any of the runs wrote, less what the recipe ignores."""
+        outputs = [each.name for each in self.plan.outputs]
+        names = [name for name in runs[0].memory if all(name in run.memory for run in runs)]
+        others = [name for name in names if name not in outputs]
+        known = {name.removeprefix(".global "): name for name in others}
+        for name in self.recipe.ignore:
+            if name not in known:
+                why = "is an output" if name in outputs else "the plan does not have"
+                raise PtxspliceError(
+                    f"the recipe ignores {name}, which {why}", hint=suggest(name, known)
+                )
+            others.remove(known.pop(name))
+        return outputs + [n for n in others if any(run.memory[n].written for run in runs)]
+
+    def record_afresh(self, control: Outcome | None) -> Dump:
+        """The original's phases. A run without probes saves `oracle` its own."""
+        function, outputs = self.spliced.original, [each.name for each in self.plan.outputs]
+        if not self.launched or not Sites(function, self.recipe.policy).names:
+            return self.original.dump(outputs)
+        arguments = self.recipe, function, self.plan, self.backend, self.model
+        if control and outputs:
+            dump = reference.recorded(*arguments, check=False)
+            if all(dump[n].tobytes() == control.memory[n].after.tobytes() for n in outputs):
+                return replace(dump, evidence=dump.evidence | {"checked": reference.UNCHANGED})
+        return reference.recorded(*arguments)
+
+    def is_from_this_kernel(self, dump: Dump) -> bool:
+        """Whether the dump says that it is a plain recording of exactly this module and entry."""
+        function, evidence = self.spliced.original, dump.evidence
+        today = hashlib.sha256(function.module.text.encode()).hexdigest()
+        entries = evidence.get("entry", function.name).split(", ")
+        same = evidence.get("module") == today and function.name in entries
+        return same and "replay" not in evidence
+
+    def original_now(self, dump: Dump, phases: Sequence[Phase], with_phases: bool) -> Dump:
+        """What the original gives today of that which a dump holds."""
+        whole = [name for name, site in dump.outputs.items() if site.written is None]
+        plain = self.original.dump([name for name in whole if name in self.original.memory])
+        names = [phase.name for phase in phases if phase.name in dump.sites]
+        if not (names and with_phases and self.launched):
+            return plain
+        found = self.record(self.spliced.original.module, dump, names)
+        reached = {name: found.sites[name] for name in names if is_reached(name, dump, found)}
+        return replace(found, sites=reached, outputs=plain.outputs)
 
     def judge(self, expected: Dump, found: Dump, tolerance: Tolerance) -> Comparison:
+        """`found` is exactly what is to be compared."""
         expected = expected.select([*found.sites, *found.outputs])
         comparison = compare(expected, found, tolerance=tolerance, other_model=True)
         culprit = comparison.culprit
@@ -78,9 +131,6 @@ class Trial:
             )
             culprit.findings = next(s.findings for s in again.sites if s.name == culprit.name)
         notes = list(comparison.notes)
-        today = hashlib.sha256(self.spliced.original.module.text.encode()).hexdigest()
-        if not comparison.equal and expected.evidence.get("module", today) != today:
-            notes.append("the dump was recorded from another version of the module; try --fresh")
         if not comparison.equal and expected.model is None:
             notes.append(f"the dump names no arithmetic model; if not {found.model}, give --model")
         return replace(comparison, names=("the original", "the spliced kernel"), notes=notes)
@@ -88,17 +138,17 @@ class Trial:
     def _with_operands(self, expected: Dump, phase: str) -> Dump:
         """With a phase's A, B and C from the original, a diagnosis can name a missing term."""
         try:
-            more = self._record(self.spliced.original.module, expected, [phase], operands="ABC")
+            more = self.record(self.spliced.original.module, expected, [phase], operands="ABC")
         except PtxspliceError:  # not every operand is held in registers
             return expected
         if more[phase].tobytes() != expected[phase].tobytes():
             return expected
         return replace(expected, sites=more.sites | expected.sites)
 
-    def _checkable(self, dump: Dump, phases: Sequence[Phase]) -> tuple[list[str], dict[str, str]]:
+    def checkable(self, dump: Dump, phases: Sequence[Phase]) -> tuple[list[str], dict[str, str]]:
         """The phases that both the dump and the spliced kernel have, and why the others lack."""
-        if not phases:
-            return [], {}
+        if not phases or not self.launched:
+            return [], {phase.name: "no launch runs its kernel" for phase in phases}
         entry = self.spliced.module.functions[self.spliced.original.name]
         probed = {site.name for site in Sites(entry, self.recipe.policy).choose(None) if site.parts}
         unchecked = {}
@@ -109,7 +159,7 @@ class Trial:
                 unchecked[phase.name] = "the dump does not hold it"
         return [phase.name for phase in phases if phase.name not in unchecked], unchecked
 
-    def _record(
+    def record(
         self,
         module: Module,
         expected: Dump,
@@ -132,6 +182,10 @@ class Trial:
             replay=expected if replay else None,
             check=False,
         )
+
+
+def is_reached(phase: str, *dumps: Dump) -> bool:
+    return any(np.any(dump.sites[phase].mask) for dump in dumps)
 
 
 def _is_sure(findings: Sequence[Finding]) -> bool:

@@ -1,75 +1,44 @@
-"""`verify`: splice a layer, run it, and judge its phases and outputs against its dump."""
+"""`verify`: splice a layer, run it, and judge its phases and all that it writes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from ptxsplice.analysis.phases import Phase, select
-from ptxsplice.compare import Comparison, Tolerance, write_html
-from ptxsplice.dump import Dump
+from ptxsplice.compare import Comparison, Tolerance
+from ptxsplice.compare.results import Difference, SiteReport
+from ptxsplice.dump import Dump, Site
 from ptxsplice.ir.model import Module
-from ptxsplice.oracle.control import compared_memory
-from ptxsplice.plan import Plan
+from ptxsplice.oracle.probed_run import launches_of
 from ptxsplice.recipe import reference
 from ptxsplice.recipe.anchors import open_kernel
+from ptxsplice.recipe.coverage import Dropped
 from ptxsplice.recipe.loading import Layer, load_recipe
-from ptxsplice.recipe.model import Recipe
+from ptxsplice.recipe.outcome import Outcome
 from ptxsplice.recipe.splicing import Spliced, apply, interfaces
-from ptxsplice.recipe.trial import Trial
+from ptxsplice.recipe.trial import Trial, is_reached
+from ptxsplice.recipe.verification import Blocks, Verification
 from ptxsplice.source import PtxspliceError, Unsupported
 from ptxsplice.source.files import StrPath
 
 _EXACT = Tolerance()
 
 
-@dataclass(frozen=True)
-class Verification:
-    """In `comparison`, A is the original kernel and B the spliced one."""
+@dataclass
+class _Findings:
+    """What the runs gave, before it is compared."""
 
-    recipe: Recipe
-    spliced: Spliced
-    comparison: Comparison
-    unchecked: dict[str, str]  # the phases that were not compared, each with the reason
-    outputs: tuple[str, ...]  # the buffers that were; none in a replay
-    dump: Path | None  # None where the original was run afresh
-    inputs: tuple[Path, ...]  # every file that was read
-
-    @property
-    def passed(self) -> bool:
-        return self.comparison.equal
-
-    @property
-    def checked(self) -> list[str]:
-        """The phases that were compared."""
-        return [site.name for site in self.comparison.sites if site.name not in self.outputs]
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-    def __str__(self) -> str:
-        """The report that the command prints."""
-        from ptxsplice.recipe.wording import describe
-
-        return describe(self)
-
-    def write_html(self, path: StrPath) -> None:
-        """Write the comparison as one self-contained page."""
-        write_html(self.comparison, path, self.inputs)
-
-    def to_json(self) -> dict[str, Any]:
-        original, spliced = self.comparison.evidence
-        return {
-            **self.comparison.to_json(),
-            "entry": self.spliced.original.name,
-            "checked": self.checked,
-            "unchecked": self.unchecked,
-            "outputs": list(self.outputs),
-            "dump": self.dump and str(self.dump),
-            "evidence": {"original": original, "spliced": spliced},
-        }
+    expected: Dump
+    found: Dump  # exactly what is to be compared
+    unchecked: dict[str, str] = field(default_factory=dict)
+    gaps: list[str] = field(default_factory=list)
+    dropped: list[Dropped] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)  # what fails whatever the data, and why
 
 
 def verify(
@@ -81,43 +50,232 @@ def verify(
     module: StrPath | Module | None = None,
     dump: StrPath | None = None,
     fresh: bool = False,
+    blocks: str | None = None,
+    strict: bool = False,
     tolerance: Tolerance = _EXACT,
     other_model: bool = False,
 ) -> Verification:
     """Splice a layer as its recipe says, run it, and compare it with its stored dump.
 
     `model` defaults to the dump's. `phase` replays those phases alone, each from the original's
-    recorded results. `fresh` runs the original now in place of reading a dump.
+    recorded results. `fresh` runs the original now in place of reading a dump, and probes `blocks`.
+    With `strict`, whatever is not checked and any dropped duty is a failure.
     """
     if fresh and dump is not None:
         raise PtxspliceError("a fresh run of the original needs no dump", hint="give only one")
+    if blocks is not None and not fresh:
+        raise PtxspliceError(
+            "a stored dump decides which blocks are probed", hint="add --fresh, or --record"
+        )
     recipe = load_recipe(layer)
+    recipe = recipe if blocks is None else replace(recipe, blocks=blocks)
     function, phases = open_kernel(recipe, module)
     wanted = select(phases, phase) if phase else phases
     spliced = apply(recipe, function, interfaces(recipe, function), wanted if phase else None)
     _require_definitions(spliced)
     plan = reference.plan_of(recipe, function)
     path = None if fresh else reference.dump_path(recipe, dump)
-    if path:
-        expected = reference.stored(path)
-        _require_relevant(expected, path, phases, plan)
-        model = _model(expected, path, backend, model, other_model)
+    stored = path and reference.stored(path, phases, plan)
+    if path and stored:
+        model = _model(stored, path, backend, model, other_model)
+        stored = reference.with_source(stored, function, recipe.policy)
+    trial = Trial(recipe, plan, spliced, backend, model, stored)
+
+    if stored and (stale := _held_to(trial, stored, phases, bool(phase), tolerance, other_model)):
+        findings, comparison = stale
     else:
-        expected = reference.recorded(recipe, function, plan, backend, model)
-    trial = Trial(recipe, plan, spliced, backend, model)
-    expected = reference.with_source(expected, function, recipe.policy)
+        stale, findings = None, _run(trial, wanted, replay=bool(phase))
+        _require_alike(findings.expected, findings.found, other_model)
+        comparison = _judged(trial, findings, tolerance, strict)
+    return Verification(
+        recipe=recipe,
+        spliced=spliced,
+        comparison=comparison,
+        unchecked=findings.unchecked,
+        outputs=() if stale else tuple(findings.found.outputs),
+        dump=path,
+        inputs=(*spliced.inputs, *plan.paths, *filter(None, [path])),
+        checked=[] if stale else list(findings.found.sites),
+        blocks=_blocks(trial, findings.found),
+        gaps=tuple(findings.gaps),
+        dropped=tuple(findings.dropped),
+        stale=bool(stale),
+    )
+
+
+def _held_to(
+    trial: Trial,
+    dump: Dump,
+    phases: Sequence[Phase],
+    replay: bool,
+    tolerance: Tolerance,
+    other_model: bool,
+) -> tuple[_Findings, Comparison] | None:
+    """Run the original again. If it does not give the dump's results, how they differ."""
+    own = trial.is_from_this_kernel(dump)
+    if own and (replay or other_model or _cannot_run_original(trial)):
+        return None
+    now = trial.original_now(dump, phases, with_phases=not own)
+    _require_alike(dump, now, other_model)
+    if not (now.sites or now.outputs):
+        return None
+    # Two runs on the CPU with one model differ only if the kernels do, so no tolerance applies.
+    exact = dump.evidence.get("backend") == now.evidence["backend"] == "cpu"
+    exact &= dump.model == now.model
+    comparison = trial.judge(dump, now, _EXACT if exact else tolerance)
+    changed = [site for site in comparison.sites if site.status in ("differs", "shape")]
+    if not changed:
+        return None
+    why = "the dump was recorded from another version of the module, with other results"
+    why = "the dump is of this module, but the original gives other results here" if own else why
+    why += "; record it again with --record, or check with --fresh"
+    if exact:
+        changed[0].problem = why
+    notes = comparison.notes + [why] * (not exact)
+    names = "the dump", "the original, run now"
+    return _Findings(dump, now), replace(comparison, names=names, notes=notes)
+
+
+def _cannot_run_original(trial: Trial) -> PtxspliceError | None:
+    """A dump from a GPU can stand for a kernel that the CPU refuses, if it has all the outputs."""
+    dump = trial.stored
+    if not dump or not trial.plan.outputs or not trial.is_from_this_kernel(dump):
+        return None
+    if not all(each.name in _whole_outputs(dump) for each in trial.plan.outputs):
+        return None
+    return trial.original_error
+
+
+def _whole_outputs(dump: Dump) -> dict[str, Site]:
+    return {name: site for name, site in dump.outputs.items() if site.written is None}
+
+
+def _run(trial: Trial, phases: Sequence[Phase], replay: bool) -> _Findings:
+    expected = trial.stored or reference.with_source(
+        trial.record_afresh(None if replay else trial.original),
+        trial.spliced.original,
+        trial.recipe.policy,
+    )
     try:
-        expected, found, unchecked = (trial.replay if phase else trial.run)(expected, wanted)
+        return (_replay if replay else _run_whole)(trial, expected, phases)
     except PtxspliceError as error:
-        if error.location and error.location.startswith(spliced.module.source.name):
+        if error.location and error.location.startswith(trial.spliced.module.source.name):
             error.hint = "; ".join(filter(None, (error.hint, "-o writes the spliced module")))
         raise
-    _require_alike(expected, found, other_model)
-    comparison = trial.judge(expected, found, tolerance)
-    if comparison.equal and not phase:
+
+
+def _replay(trial: Trial, expected: Dump, phases: Sequence[Phase]) -> _Findings:
+    """Some phases, each from the recorded results of those before it."""
+    names, unchecked = trial.checkable(expected, phases)
+    for name, why in unchecked.items():
+        raise PtxspliceError(
+            f"{name} cannot be replayed: {why}",
+            hint=f"call probe_{name} in its callee and record a dump of every phase",
+        )
+    found = trial.record(trial.spliced.module, expected, names, replay=True)
+    return _Findings(expected, found, gaps=["the other phases and the outputs"])
+
+
+def _run_whole(trial: Trial, expected: Dump, phases: Sequence[Phase]) -> _Findings:
+    """The phases come from a run with probes, and the memory from one without."""
+    names, unchecked = trial.checkable(expected, phases)
+    refusal = _cannot_run_original(trial)
+    original = None if refusal else trial.original
+    port = trial.run_port(has_probes=bool(names))
+    findings = _Findings(expected, Dump({}), unchecked)
+    if port:
+        _add_memory(trial, findings, original, port)
+        findings.dropped += trial.coverage.dropped(original and original.seen, port.seen)
+    if names:
+        probed = trial.record(trial.spliced.module, expected, names)
+        for name in names:
+            if not is_reached(name, expected, probed):
+                unchecked[name] = "no probed warp reaches it"
+        sites = {name: probed.sites[name] for name in names if name not in unchecked}
+        findings.found = replace(probed, sites=sites, outputs=findings.found.outputs)
+    if original:
+        why = "no thread reached it, so nothing has checked what replaces it"
+        if not trial.launched:
+            why = f"no launch of {trial.plan.name} runs {trial.spliced.original.name}"
+        findings.failures |= {each.title: why for each in trial.coverage.unreached(original.seen)}
+        findings.gaps += trial.coverage.idle_code(original.seen)
+    elif refusal:
+        findings.gaps.append(
+            "whether all the replaced code is reached, and memory that is no output: the original "
+            f"does not run here ({refusal.message.splitlines()[0].rstrip(':')})"
+        )
+    if not any(each.instructions for each in trial.spliced.replacements):
+        findings.failures["the recipe"] = "it replaces no instruction"
+    return findings
+
+
+def _add_memory(trial: Trial, findings: _Findings, original: Outcome | None, port: Outcome) -> None:
+    """What the dump lacks is taken from the original's run."""
+    recorded = _whole_outputs(findings.expected)
+    if original is None:
+        findings.found = port.dump([each.name for each in trial.plan.outputs])
+        return
+    names = trial.compared_memory(original, port)
+    findings.found = port.addressed_like(original).dump(names)
+    outputs = original.dump(names).outputs | recorded
+    findings.expected = replace(findings.expected, outputs=outputs)
+    findings.gaps += (f"{name}: the recipe ignores it" for name in trial.recipe.ignore)
+    for name in names:
+        own, theirs = original.memory[name], port.memory[name]
+        if own.stored is not None and theirs.stored is not None:
+            unstored = np.count_nonzero(own.stored & ~theirs.stored)
+            if unstored and own.after.tobytes() == theirs.after.tobytes():
+                text = (
+                    f"the stores to {unstored:,} bytes of {name}: they are equal only because "
+                    "they held the same before the launch"
+                )
+                findings.dropped.append(Dropped("global_write", text))
+
+
+def _judged(trial: Trial, findings: _Findings, tolerance: Tolerance, strict: bool) -> Comparison:
+    found, failures = findings.found, dict(findings.failures)
+    if found.sites or found.outputs:
+        comparison = trial.judge(findings.expected, found, tolerance)
+    else:
+        evidence = findings.expected.evidence, found.evidence
+        names = "the original", "the spliced kernel"
+        comparison = Comparison([], None, tolerance, names, [], evidence, {})
+        failures["the results"] = "neither side wrote anything, so there is nothing to compare"
+    if "replay" not in found.evidence and all(site.passed for site in comparison.sites):
         reference.require_sound(found)
-    read = (*spliced.inputs, *plan.paths, *([path] if path else ()))
-    return Verification(recipe, spliced, comparison, unchecked, (*found.outputs,), path, read)
+    if comparison.equal and all(_is_blank(each, found) for each in comparison.sites):
+        failures["the results"] = "all are zeros or NaN, which proves nothing; give the plan inputs"
+    if strict and (open_points := list(_open_points(trial, findings))):
+        failures["--strict"] = ", and ".join(open_points)
+    notes = list(comparison.notes)
+    failed = [site.name for site in comparison.sites if not site.passed]
+    if failed and set(failed) <= found.outputs.keys() - {each.name for each in trial.plan.outputs}:
+        names = ", ".join(f'"{name.removeprefix(".global ")}"' for name in failed)
+        notes.append(f"only memory that is no output differs; ignore=[{names}] leaves it out")
+    vetoes = [SiteReport(name, "missing", why) for name, why in failures.items()]
+    first = comparison.first or next((Difference(each.name) for each in vetoes), None)
+    return replace(comparison, sites=comparison.sites + vetoes, first=first, notes=notes)
+
+
+def _is_blank(report: SiteReport, found: Dump) -> bool:
+    data = found[report.name]
+    return report.nan_a == report.elements or not data.view(f"u{data.itemsize}").any()
+
+
+def _open_points(trial: Trial, findings: _Findings) -> Iterator[str]:
+    if findings.unchecked or (findings.gaps and "replay" not in findings.found.evidence):
+        yield "something is not checked"
+    if findings.dropped:
+        yield "a duty is dropped"
+    probed, total = _blocks(trial, findings.found)
+    if 0 < probed < total:
+        yield "some blocks are not probed"
+
+
+def _blocks(trial: Trial, found: Dump) -> Blocks:
+    launches = launches_of(trial.plan, trial.spliced.original)
+    total = max((math.prod(launch.grid) for launch in launches), default=0)
+    return Blocks(len(found.blocks or ()), total)
 
 
 def _require_definitions(spliced: Spliced) -> None:
@@ -125,16 +283,6 @@ def _require_definitions(spliced: Spliced) -> None:
         raise Unsupported(
             f"{spliced.declared[0]} is only declared, so the spliced kernel cannot run here",
             hint="give its source with callee=, or write the module with -o and --no-run",
-        )
-
-
-def _require_relevant(dump: Dump, path: Path, phases: Sequence[Phase], plan: Plan) -> None:
-    """What a dump lacks is run afresh or left unchecked, so one that lacks all would pass."""
-    names = {*(phase.name for phase in phases), *compared_memory(plan)}
-    if names.isdisjoint({*dump.sites, *dump.outputs}):
-        raise PtxspliceError(
-            f"{path} holds none of the kernel's phases and outputs",
-            hint="record it from the original kernel with --record",
         )
 
 

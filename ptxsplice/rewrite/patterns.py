@@ -39,6 +39,7 @@ _PLACEHOLDER = re.compile(r"\$(\d{1,3})(?:\.(\d{1,3}))?(?![\w$])")
 class Rewritten(NamedTuple):
     edits: list[Edit]
     prototype: Prototype | None  # of the function called; the caller declares or defines it
+    matches: list[Instruction]
 
 
 def rewrite(
@@ -95,7 +96,7 @@ def rewrite(
         if instruction.guard:
             glue.add(f"${stem}_skip:")
         edits.append(Edit(instruction.start, instruction.end, glue.scope()))
-    return Rewritten(edits, prototype)
+    return Rewritten(edits, prototype, found)
 
 
 def matches(pattern: str, opcode: str) -> bool:

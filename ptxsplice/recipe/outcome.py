@@ -1,0 +1,166 @@
+"""What a run without probes leaves behind: all the memory that it changed, marked or not."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxsplice.dump import Dump, archive
+from ptxsplice.ir.operands import Relocation, Variable, leaves
+from ptxsplice.numerics.formats import Array
+from ptxsplice.plan import Plan, elements
+from ptxsplice.probes.sites import reachable
+from ptxsplice.recipe.tally import Seen, Tally, Wanted
+from ptxsplice.session import Result, Session
+from ptxsplice.session.results import Evidence
+from ptxsplice.source import PtxspliceError
+
+Flags = NDArray[np.bool_]
+
+
+@runtime_checkable
+class _Watching(Protocol):
+    """The emulator knows which bytes were stored to, even with the value that they had."""
+
+    def watch(self, address: int, allow_undefined: bool = False) -> None: ...
+
+    def written(self, address: int, size: int) -> Flags: ...
+
+
+class Contents(NamedTuple):
+    """One buffer, resident, image or module variable."""
+
+    type: str
+    before: Array
+    after: Array  # the same object, where nothing changed
+    stored: Flags | None  # by byte, where the backend tells
+
+    @property
+    def written(self) -> bool:
+        return self.after is not self.before or (self.stored is not None and self.stored.any())
+
+
+@dataclass(frozen=True)
+class Outcome:
+    memory: dict[str, Contents]
+    evidence: Evidence
+    seen: Seen
+
+    def dump(self, names: Collection[str]) -> Dump:
+        """The named memory as the run left it."""
+        arrays = {name: self.memory[name].after for name in names}
+        types = {name: self.memory[name].type for name in names}
+        return archive.opened(Result(arrays, replace(self.evidence, types=types)))
+
+    def addressed_like(self, other: Outcome) -> Outcome:
+        """With the other run's bytes wherever neither changed a table of device addresses."""
+        memory = dict(self.memory)
+        for name in memory.keys() & other.memory.keys():
+            own, theirs = memory[name], other.memory[name]
+            if own.written or theirs.written:
+                before, after, their_before, their_after = (
+                    elements.as_bytes(each) for each in (*own[1:3], *theirs[1:3])
+                )
+                moved = (before != their_before) & (after == before) & (their_after == their_before)
+                if moved.any():
+                    merged = np.where(moved, their_after, after).view(own.after.dtype)
+                    memory[name] = own._replace(after=merged.reshape(own.after.shape))
+        return replace(self, memory=memory)
+
+
+class Runner(NamedTuple):
+    backend: str
+    model: str | None
+    variables: tuple[str, ...]  # of the module, to be read back
+    whole: frozenset[str]  # memory that is compared as one piece, whatever lies inside it
+
+    def run(self, plan: Plan, wanted: Wanted) -> Outcome:
+        """On a GPU, marks change the machine code, so the memory is that of a run without them."""
+        tally = Tally(plan, wanted)
+        if tally.plan is plan:
+            return self._run(tally)
+        unmarked = Tally(plan, Wanted())
+        if self.backend.lower() != "cpu":
+            return replace(self._run(unmarked), seen=self._run(tally).seen)
+        try:
+            marked = self._run(tally)
+        except PtxspliceError:
+            self._run(unmarked)  # the kernel's own fault reads better without the marks
+            raise
+        digest = hashlib.sha256(plan.open_module().text.encode()).hexdigest()
+        return replace(marked, evidence=replace(marked.evidence, module=digest))
+
+    def _run(self, tally: Tally) -> Outcome:
+        with Session(tally.plan, backend=self.backend, model=self.model) as session:
+            if isinstance(session.device, _Watching):
+                for buffer in session.plan.buffers:
+                    session.device.watch(session.address(buffer.name))
+            before = {name: data for name, _, data in self._arrays(session)}
+            session.launch()
+            memory = {}
+            for name, type, after in self._arrays(session):
+                same = np.array_equal(elements.as_bytes(after), elements.as_bytes(before[name]))
+                after = before[name] if same else after
+                memory[name] = Contents(type, before[name], after, self._stored(session, name))
+            return Outcome(memory, session.evidence(), tally.read(session.device))
+
+    def _arrays(self, session: Session) -> Iterator[tuple[str, str, Array]]:
+        """Each resident in its own type, and so each buffer without its residents."""
+        plan = session.plan
+        listed = {each.name: each for each in (*plan.outputs, *plan.memories) if not each.probe}
+        for name, each in listed.items():
+            if name in self.whole or not getattr(each, "alias", None):
+                data = session.read(name)
+                self._blank_residents(plan, name, elements.as_bytes(data))
+                yield name, each.dtype, data
+        for name in self.variables:
+            with contextlib.suppress(PtxspliceError):  # ptxas drops one that nothing uses
+                module, variable = plan.linked.variable(name)
+                data = session.device.read(
+                    session.device.variable_address(module, name), variable.size
+                )
+                type = variable.type if variable.type in elements.STORAGE else "u8"
+                yield f".global {name}", type, data.view(elements.STORAGE[type])
+
+    def _stored(self, session: Session, name: str) -> Flags | None:
+        plan = session.plan
+        own = (each for buffer in plan.buffers for each in (buffer, *buffer.residents))
+        found = next((each for each in own if each.name == name), None)
+        if found is None or not isinstance(session.device, _Watching):
+            return None
+        stored = session.device.written(session.address(name), found.size)
+        self._blank_residents(plan, name, stored)
+        return stored if stored.any() else np.broadcast_to(False, stored.shape)
+
+    def _blank_residents(self, plan: Plan, name: str, by_byte: Array) -> None:
+        for buffer in plan.buffers:
+            if buffer.name == name and name not in self.whole:
+                for resident in buffer.residents:
+                    if resident.alias is None:
+                        by_byte[resident.offset : resident.offset + resident.size] = 0
+
+
+def writable_variables(original: Plan, port: Plan) -> tuple[str, ...]:
+    """The original's `.global` variables that either side's code can reach, less its outputs."""
+    own = {
+        variable.name: variable
+        for module in original.linked.modules
+        for variable in module.variables.values()
+        if variable.space == "global" and variable.size and variable.linkage != "extern"
+        if not variable.type.endswith("ref") and variable.name not in original.output_variables
+    }
+    if not own or len(original.linked.modules) > 1:
+        return tuple(own)
+    entries = {plan.entry(launch) for plan in (original, port) for launch in plan.launches}
+    code = (i for entry in entries for each in reachable(entry) for i in each.body.instructions)
+    named = list({x for each in code for x in leaves(each.operands) if isinstance(x, Variable)})
+    for variable in named:
+        pointed = (x.target for x in (variable.init or {}).values() if isinstance(x, Relocation))
+        named += {x for x in pointed if isinstance(x, Variable) and x not in named}
+    return tuple(sorted(own.keys() & {variable.name for variable in named}))

@@ -1,0 +1,286 @@
+"""`verify` passes only what it checked, and says what it did not."""
+
+import hashlib
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ptxsplice import (
+    Buffer,
+    Cut,
+    Launch,
+    Plan,
+    Recipe,
+    Resident,
+    Rewrite,
+    Tolerance,
+    dump,
+    record_layer,
+    save_plan,
+    verify,
+)
+from ptxsplice.source import PtxspliceError
+from tests.callee.kernels import BACKENDS
+from tests.support import cli
+
+# E1 is REGION. `out` gets a sum of both phases and of what `scratch` holds for this thread.
+KERNEL = """\
+.version 8.0
+.target sm_80
+.address_size 64
+.global .u32 total[2];
+.visible .entry k(.param .u64 out, .param .u64 scratch, .param .u32 n)
+{
+.reg .b32 %r<16>;
+.reg .pred %p;
+.reg .b64 %d<3>;
+ld.param.u64 %d0, [out];
+ld.param.u64 %d1, [scratch];
+ld.param.u32 %r2, [n];
+mov.u32 %r0, %tid.x;
+mov.u32 %r1, %ctaid.x;
+mad.lo.u32 %r1, %r1, 64, %r0;
+mad.wide.u32 %d0, %r1, 4, %d0;
+mad.wide.u32 %d1, %r1, 4, %d1;
+setp.eq.u32 %p, %r2, 7;
+BEFORE
+mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%r4,%r5,%r6,%r7},{%r0,%r0},{%r1},{%r0,%r0,%r0,%r0};
+REGION
+mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32 {%r8,%r9,%r10,%r11},{%r4,%r0,%r0,%r0},{%r1,%r1},
+    {%r0,%r0,%r0,%r0};
+add.u32 %r8, %r8, %r9;
+SKIP:
+st.global.u32 [%d0], %r1;
+@!%p st.global.u32 [%d0], %r8;
+ret;
+}
+.visible .entry other(.param .u64 out, .param .u64 scratch, .param .u32 n)
+{ .reg .b32 %r; mov.b32 %r, 0; }
+"""
+STORE = "st.global.u32 [%d1], %r4;"
+
+
+def layer(folder, region="bar.sync 0;", *, before="", blocks=2, n=1, scratch=None, **keys):
+    (folder / "k.ptx").write_text(KERNEL.replace("REGION", region).replace("BEFORE", before))
+    buffers = [Buffer("out", "u32", [64 * blocks], output=True)]
+    buffers.append(scratch or Buffer("scratch", "u32", [64 * blocks]))
+    launch = Launch("k", blocks, 64, ["out", "scratch", {"u32": n}])
+    (folder / "plan.toml").unlink(missing_ok=True)
+    save_plan(Plan(folder / "k.ptx", buffers, [launch]), folder / "plan.toml")
+    keys = {"entry": "k"} | (keys or {"cuts": [Cut("E1", outline=True)]})
+    return Recipe(module="k.ptx", plan="plan.toml", file=folder / "recipe.py", **keys)
+
+
+def rewritten(folder, region, pattern, snippet, count=1, **options):
+    return layer(
+        folder, region, rewrites=[Rewrite(pattern, count=count, snippet=snippet)], **options
+    )
+
+
+def with_callee(folder, region, body, **options):
+    source = f'#include "f.h"\n__device__ void f::body(const In& in, Out& out) {{ {body} }}\n'
+    (folder / "f.cu").write_text(source)
+    return layer(folder, region, cuts=[Cut("E1", callee="f.cu")], **options)
+
+
+def change_kernel(folder, old, new):
+    text = (folder / "k.ptx").read_text()
+    assert old in text
+    (folder / "k.ptx").write_text(text.replace(old, new))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_cut_that_no_thread_reaches_fails(tmp_path, backend):
+    recipe = layer(tmp_path, before="@%p bra SKIP;", n=7)
+    found = verify(recipe, fresh=True, backend=backend)
+    assert not found and found.to_json()["equal"] is False
+    assert found.to_json()["first"]["site"] == "the cut E1"
+    assert "no thread reached it" in str(found)
+    assert found.unchecked == dict.fromkeys(["P1", "P2"], "no probed warp reaches it")
+    assert verify(layer(tmp_path, before="@%p bra SKIP;"), fresh=True, backend=backend)
+
+
+def test_a_cut_of_a_kernel_that_is_never_launched_fails(tmp_path):
+    found = verify(layer(tmp_path, entry="other", cuts=[Cut("body", outline=True)]), fresh=True)
+    assert not found and "runs other" in str(found)
+
+
+def test_a_rewrite_counts_only_where_its_guard_lets_it_run(tmp_path):
+    idle = "@%p xor.b32 %r4, %r4, 1;"
+    assert not verify(rewritten(tmp_path, idle, "xor", "trap;"), fresh=True)
+    both = rewritten(tmp_path, f"{idle}\n@!%p xor.b32 %r4, %r4, 2;", "xor", "xor.b32 $0, $1, 2;", 2)
+    found = verify(both, fresh=True)
+    (gap,) = found.gaps
+    assert found and gap.startswith("1 of the 2 instructions of the rewrite of xor (line 21)")
+    assert not verify(both, fresh=True, strict=True)
+    assert "replaces no instruction" in str(
+        verify(rewritten(tmp_path, "", "xor", "", 0), fresh=True)
+    )
+
+
+@pytest.mark.nvrtc
+def test_a_branch_that_the_plan_never_takes_is_reported(tmp_path):
+    region = "@!%p bra OVER;\nst.global.u32 [%d1], %r4;\nst.global.u32 [%d1], %r5;\nOVER:"
+    found = verify(with_callee(tmp_path, region, ""), fresh=True)
+    assert "not checked  2 of the 3 instructions of the cut E1 (lines 22..23)" in str(found)
+    assert [each.kind for each in found.dropped] == ["global_write"]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("recorded", [False, True])
+def test_memory_that_is_no_output_is_compared_whichever_side_writes_it(tmp_path, recorded, backend):
+    store = "xor.b32 %r4, %r4, 0;"
+    for region, snippet, name in (
+        (f"{store}\n{STORE}", "mov.b32 $0, $1; add.u64 %d1, %d1, 0;", None),
+        (f"{store}\nmov.b32 %r4, %r4;", STORE, "scratch"),
+        (f"xor.b32 %r3, %r4, 0;\n{STORE.replace('r4', 'r3')}", "add.u32 $0, $1, 1;", "scratch"),
+        ("xor.b32 %r3, %r2, 4;\nst.global.u32 [total+4], %r3;", "mov.b32 $0, 6;", ".global total"),
+        (store, "st.global.u32 [total], %r2;", ".global total"),
+    ):
+        recipe = rewritten(tmp_path, region, "xor", snippet)
+        if recorded:
+            record_layer(recipe, tmp_path / "oracle.npz", backend=backend)
+        found = verify(recipe, fresh=not recorded, backend=backend)
+        assert (found.comparison.first and found.comparison.first.site) == name
+        assert found.outputs == ("out", name or "scratch")
+
+
+def test_a_recipe_may_ignore_memory_but_not_an_output(tmp_path):
+    recipe = rewritten(tmp_path, "xor.b32 %r4, %r4, 0;", "xor", STORE)
+    assert 'ignore=["scratch"]' in str(verify(recipe, fresh=True))
+    found = verify(replace(recipe, ignore=["scratch"]), fresh=True)
+    assert found and found.gaps == ("scratch: the recipe ignores it",)
+    for name, cause in (("out", "is an output"), ("scrach", "did you mean scratch")):
+        with pytest.raises(PtxspliceError, match=cause):
+            verify(replace(recipe, ignore=[name]), fresh=True)
+
+
+@pytest.mark.parametrize(("offset", "name"), [(0, "part"), (512, "scratch")])
+def test_a_resident_is_compared_in_its_own_type_and_the_rest_as_its_buffer(tmp_path, offset, name):
+    arena = Buffer("scratch", "u8", [1024], residents=[Resident("part", "f32", [128], offset=0)])
+    region = f"cvt.rn.f32.u32 %r3, %r1;\nst.global.u32 [%d1+{offset}], %r3;"
+    nudge = "cvt.rn.f32.u32 $0, $1; add.f32 $0, $0, 0f38000000;"
+    recipe = rewritten(tmp_path, region, "cvt", nudge, scratch=arena)
+    assert verify(recipe, fresh=True).outputs == ("out", name)
+    assert verify(recipe, fresh=True, tolerance=Tolerance(atol=0.001)).passed == (name == "part")
+
+
+def test_a_dropped_store_of_what_was_there_anyway_is_reported(tmp_path):
+    region = "st.global.b32 [%d1], 0;"
+    found = verify(rewritten(tmp_path, region, "st.b32", "@%p st.global.b32 $0, 0;"), fresh=True)
+    (dropped,) = found.dropped
+    assert found and "512 bytes of scratch" in dropped.text
+
+
+@pytest.mark.parametrize(
+    ("region", "snippet", "kinds"),
+    [
+        ("bar.sync 0;", "", ["barrier"]),
+        ("bar.sync 0;", "@%p bar.sync 0;", ["barrier"]),
+        ("bar.sync 0;", "bar.arrive 1, 64;", ["barrier"]),
+        ("bar.sync 0;", "shr.u32 %r3, %r0, 5; bar.sync %r3, 32;", ["block_barrier"]),
+        ("bar.sync 0;", "barrier.sync 1, 64;", []),
+        ("bar.sync 0;", "bar.sync 0; bar.sync 0;", []),
+        ("@%p bar.sync 0;", "bar.sync 0;", []),
+        ("bar.warp.sync -1;", "@%p bar.warp.sync -1;", ["warp_barrier"]),
+        ("membar.gl;", "", ["fence"]),
+        ("membar.gl;", "fence.sc.cta;", ["device_fence"]),
+        ("membar.cta;", "fence.acq_rel.gpu;", []),
+        ("red.global.add.u32 [%d1], 1;", "st.global.u32 $0, 1;", ["atomic"]),
+        ("ld.volatile.global.u32 %r3, [%d1];", "ld.global.u32 $0, $1;", ["ordered"]),
+        ("cp.async.wait_all;", "", []),
+    ],
+)
+def test_a_dropped_duty_is_reported(tmp_path, region, snippet, kinds):
+    pattern = region.removeprefix("@%p ").split()[0].rstrip(";")
+    found = verify(rewritten(tmp_path, region, pattern, snippet), fresh=True)
+    assert [each.kind for each in found.dropped] == kinds
+    assert found.passed == (not region.startswith("@"))
+
+
+@pytest.mark.nvrtc
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_barriers_are_counted_as_they_run(tmp_path, backend):
+    twice = "bar.sync 0;\nbar.sync 0;"
+    loop = '_Pragma("unroll 1") for (int i = 0; i < %s; ++i) __syncthreads();'
+    kept = verify(with_callee(tmp_path, twice, loop % "gridDim.x"), fresh=True, backend=backend)
+    assert kept and not kept.dropped
+    recipe = with_callee(tmp_path, twice, loop % "gridDim.y")
+    found = verify(recipe, fresh=True, backend=backend)
+    assert "256 times, and in what replaces it only 128 times" in str(found)
+    assert found and str(found).endswith("2 of 2 blocks probed; 1 duty is dropped")
+    assert found.to_json()["dropped"][0]["lines"] == [21, 22]
+    found.write_html(tmp_path / "report.html")
+    assert "only 128 times" in (tmp_path / "report.html").read_text()
+    assert not verify(recipe, fresh=True, backend=backend, strict=True)
+
+
+def test_the_verdict_says_how_many_blocks_were_probed(tmp_path):
+    wrong_in_block_1 = "{ .reg .pred q; setp.eq.u32 q, %r1, 64; @q add.u32 %r0, %r0, 256; }"
+    rewritten(tmp_path, "xor.b32 %r3, %r0, 0;", "xor", "", blocks=70)
+    change_kernel(tmp_path, "add.u32 %r8, %r8, %r9", "mov.u32 %r8, %r1")
+    (tmp_path / "recipe.py").write_text(
+        'from ptxsplice import *\nR = Recipe(module="k.ptx", entry="k", plan="plan.toml", '
+        f'rewrites=[Rewrite("xor", count=1, snippet="{wrong_in_block_1}")])'
+    )
+    sampled = cli("verify", tmp_path, "--fresh")
+    assert (sampled.exit_code, sampled.stdout.endswith("32 of 70 blocks probed\n")) == (0, True)
+    assert cli("verify", tmp_path, "--fresh", "--strict").exit_code == 1
+    every = json.loads(cli("verify", tmp_path, "--fresh", "--blocks", "all", "--json").stdout)
+    assert (every["first"]["block"], every["blocks"]) == (1, {"probed": 70, "total": 70})
+    assert "add --fresh" in cli("verify", tmp_path, "--blocks", "all").stderr
+    assert cli("verify", tmp_path, "--record", "--blocks", "1").exit_code == 0
+    assert cli("verify", tmp_path).exit_code == 1
+
+
+def test_results_that_are_all_zeros_prove_nothing(tmp_path):
+    recipe = layer(tmp_path, before="mov.u32 %r0, 0; mov.u32 %r1, 0;")
+    assert "all are zeros" in str(verify(recipe, fresh=True))
+    change_kernel(tmp_path, "mov.b32 %r, 0;", "mov.b32 %r, 0; ret;")
+    (tmp_path / "plan.toml").write_text(
+        (tmp_path / "plan.toml").read_text().replace('"k"', '"other"').replace("output = true", "")
+    )
+    silent = replace(recipe, entry="other", cuts=[Cut("body", outline=True)])
+    assert "neither side wrote anything" in str(verify(silent, fresh=True))
+
+
+@pytest.mark.parametrize("phase", [None, "P2"])
+def test_a_dump_of_another_module_is_held_to_the_original(tmp_path, phase):
+    """The rewrite puts the old constant back, so the spliced kernel still equals the old dump."""
+    recipe = rewritten(tmp_path, "xor.b32 %r4, %r4, 1;", "xor", "xor.b32 $0, $1, 1;")
+    record_layer(recipe)
+    change_kernel(tmp_path, "%r4", "%r14")
+    assert verify(recipe, phase=phase)
+    change_kernel(tmp_path, "%r14, 1;", "%r14, 2;")
+    for tolerance in (Tolerance(), Tolerance(rtol=1e9, atol=1e9)):
+        found = verify(recipe, phase=phase, tolerance=tolerance)
+        assert (found.passed, found.stale, found.comparison.first.site) == (False, True, "P2")
+    assert "another version of the module" in str(found) and not found.checked
+
+
+def test_a_dump_that_names_no_module_or_another_entry_is_held_to_the_original_too(tmp_path):
+    recipe = rewritten(tmp_path, "xor.b32 %r4, %r4, 1;", "xor", "xor.b32 $0, $1, 1;")
+    change_kernel(tmp_path, "add.u32 %r8, %r8, %r9", "mov.u32 %r8, %r1")
+    old = dump.load(record_layer(recipe))
+    change_kernel(tmp_path, "%r4, 1;", "%r4, 2;")
+    today = dump.load(record_layer(recipe)).evidence
+    np.savez(tmp_path / "bare.npz", P2=old["P2"])
+    replace(old, evidence=today | {"entry": "other"}).save(tmp_path / "entry.npz")
+    replace(old, evidence=today | {"replay": "a bare dump"}).save(tmp_path / "replay.npz")
+    for name in ("bare", "entry", "replay"):
+        assert verify(recipe, dump=tmp_path / f"{name}.npz").stale
+
+
+def test_a_dump_stands_in_for_an_original_that_does_not_run_here(tmp_path):
+    recipe = rewritten(tmp_path, "xor.b32 %r3, %r4, 1;", "xor", "")
+    recorded = dump.load(record_layer(recipe))
+    change_kernel(tmp_path, "xor.b32 %r3, %r4, 1;", "ld.global.b32 %r3, [%d1+4096];")
+    recipe = replace(recipe, rewrites=[Rewrite("ld.b32", count=1, snippet="")])
+    with pytest.raises(PtxspliceError, match="out-of-bounds"):
+        verify(recipe)
+    module = hashlib.sha256((tmp_path / "k.ptx").read_bytes()).hexdigest()
+    replace(recorded, evidence=recorded.evidence | {"module": module}).save(tmp_path / "oracle.npz")
+    found = verify(recipe)
+    assert found and "the original does not run here" in found.gaps[0]
