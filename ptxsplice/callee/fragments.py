@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -79,28 +78,25 @@ def _in_tiles(plain: FragmentType, registers: Sequence[Sequence[Place]]) -> Frag
     """Maps into the operand of each register's first mma, and the number of that tile."""
     firsts = [places[0] for places in registers]
     numbers = {mma: n for n, mma in enumerate(dict.fromkeys(place.mma for place in firsts))}
-    tile = expression(lambda _, reg, __: numbers[firsts[reg].mma], (1, len(firsts), 1))
+    tile = expression([numbers[place.mma] for place in firsts])
     cells = [_Cell(0, 0, place.position) for place in firsts]
     return plain._replace(
         text=f"{plain.text}, as {len(numbers)} tiles that have no place in one matrix",
         extents=(("tiles", len(numbers)),),
-        maps=(("tile", tile or "0"), *_maps("tile_", registers, cells)),
+        maps=(("tile", tile), *_maps("tile_", registers, cells)),
     )
 
 
 def _maps(
     prefix: str, registers: Sequence[Sequence[Place]], cells: Sequence[_Cell]
 ) -> Iterator[tuple[str, str]]:
-    layouts = [_layout(places[0]) for places in registers]
-
-    def coordinate(axis: int, lane: int, register: int, element: int) -> int:
-        cell = cells[register]
-        return cell[axis] + layouts[register].position(lane, cell.position, element)[axis]
-
-    extents = layouts[0].lanes, len(registers), layouts[0].elements
-    for axis, name in enumerate(("row", "column")):
-        if found := expression(functools.partial(coordinate, axis), extents):
-            yield prefix + name, found
+    layouts = [_layout(places[0]).layout for places in registers]
+    tile = layouts[0]
+    if all((each.lane, each.element) == (tile.lane, tile.element) for each in layouts):
+        for axis, name in enumerate(("row", "column")):
+            pairs = zip(cells, layouts, strict=True)
+            offsets = [cell[axis] + each.position(0, cell.position)[axis] for cell, each in pairs]
+            yield prefix + name, expression(offsets, tile, name)
 
 
 def _layout(place: Place) -> Fragment:

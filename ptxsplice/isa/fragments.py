@@ -7,19 +7,19 @@ wmma's layouts open; those here are what sm_80 and later do, where a wmma is a f
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ptxsplice.isa.matrix import ELEMENT_BITS, MatrixOp, Transfer
+from ptxsplice.isa.layouts import Digit, Layout
+from ptxsplice.isa.matrix import MatrixOp, Transfer
+from ptxsplice.isa.types import TYPES
 from ptxsplice.source import Unsupported
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
-
-# (lane, index among all of the lane's elements) -> (row, column)
-_Place = Callable[[int, int], tuple[int, int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,15 +30,23 @@ class Fragment:
     bits: int  # that an element takes up in its register
     rows: int
     columns: int  # of a sparse A, only the stored half
-    registers: int  # per lane; 64-bit for f64, else 32-bit
-    _place: _Place = field(repr=False)
-    lanes: int = 32  # 128 for wgmma
+    layout: Layout
     products: int = 1  # mma.m8n8k4 on f16 computes four, each on eight lanes
 
-    @property
+    @functools.cached_property
+    def lanes(self) -> int:
+        """32, or 128 for wgmma."""
+        return self.layout.extents[0]
+
+    @functools.cached_property
+    def registers(self) -> int:
+        """Per lane; 64-bit for f64, else 32-bit."""
+        return self.layout.extents[1]
+
+    @functools.cached_property
     def elements(self) -> int:
         """Per register."""
-        return max(1, 32 // self.bits)
+        return self.layout.extents[2]
 
     @property
     def copies(self) -> int:
@@ -48,7 +56,7 @@ class Fragment:
 
     def position(self, lane: int, register: int, element: int = 0) -> tuple[int, int]:
         """The row and column of one element."""
-        return self._place(lane, register * self.elements + element)
+        return self.layout.position(lane, register, element)
 
     def product(self, lane: int) -> int:
         """Which of the independent products a lane takes part in."""
@@ -56,17 +64,19 @@ class Fragment:
 
     def positions(self) -> Iterator[tuple[int, int]]:
         """Every position, by lane, then register, then element."""
-        count = self.registers * self.elements
-        return (self._place(lane, index) for lane in range(self.lanes) for index in range(count))
+        return itertools.starmap(self.position, itertools.product(*map(range, self.layout.extents)))
 
     @functools.cached_property
     def indices(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Rows and columns, each [lane, register, element]: `matrix[indices]` is the fragment."""
         import numpy as np
 
-        table = np.array(list(self.positions()), np.intp).T.copy()
+        table = np.zeros((2, self.lanes, self.registers, self.elements), np.intp)
+        for axis, extent in enumerate(self.layout.extents):  # each index adds its own part
+            alone = [self.position(*(n * (axis == a) for a in range(3))) for n in range(extent)]
+            table += np.array(alone).T.reshape(2, *(extent if axis == a else 1 for a in range(3)))
         table.flags.writeable = False
-        rows, columns = table.reshape(2, self.lanes, self.registers, self.elements)
+        rows, columns = table
         return rows, columns
 
 
@@ -83,17 +93,17 @@ def fragment(op: MatrixOp, operand: str) -> Fragment:
         return _wmma(operand, op.m, op.n, op.k, element)
     if (op.shape, op.a_type) == ("m8n8k4", "f16"):
         return _quad_pairs(op, operand, element)
-    bits = ELEMENT_BITS[element]
+    bits = TYPES[element].bits
     if op.kind in ("f8f6f4", "mxf8f6f4"):
         bits = max(bits, 8)  # narrower types are padded to a byte
     depth = op.k // 2 if op.sparse and operand == "a" else op.k
     rows, columns = _extent(operand, op.m, op.n, depth)
-    if op.family == "wgmma":
-        place = _by_warp(_tiled(operand, 16, columns, bits))
+    _check_fills_registers(op.shape, element, rows * columns, bits, op.threads)
+    if op.family == "wgmma":  # each warp of a warpgroup holds sixteen rows
+        layout = _tiled(operand, 16, columns, bits).repeated(lanes=(Digit(4, row=16),))
     else:
-        place = _tiled(operand, rows, columns, bits)
-    registers = _register_count(op.shape, element, rows * columns, bits, op.threads)
-    return Fragment(element, bits, rows, columns, registers, place, op.threads)
+        layout = _tiled(operand, rows, columns, bits)
+    return Fragment(element, bits, rows, columns, layout)
 
 
 def transfer_fragment(transfer: Transfer) -> Fragment:
@@ -121,85 +131,63 @@ def _extent(operand: str, m: int, n: int, k: int) -> tuple[int, int]:
     return {"a": (m, k), "b": (k, n)}.get(operand, (m, n))
 
 
-def _register_count(shape: str, element: str, count: int, bits: int, lanes: int) -> int:
+def _check_fills_registers(shape: str, element: str, count: int, bits: int, lanes: int) -> None:
     registers, rest = divmod(count * bits, lanes * max(bits, 32))
     if rest or not registers or bits == 6:
         raise Unsupported(
             f"PTX has no {shape} matrix instruction on {element}",
             hint="check the shape and the types of the opcode",
         )
-    return registers
 
 
-def _tiled(operand: str, rows: int, columns: int, bits: int) -> _Place:
+def _tiled(operand: str, rows: int, columns: int, bits: int) -> Layout:
     """The layout of mma: a warp fills eight rows at a time, four lanes to a row."""
-    per_register = max(1, 32 // bits)
+    elements = max(1, 32 // bits)
     if operand == "b":
-        across = max(1, rows // (4 * per_register))
-
-        def place_b(lane: int, index: int) -> tuple[int, int]:
-            register, element = divmod(index, per_register)
-            tile, step = divmod(register, across)
-            return (4 * step + lane % 4) * per_register + element, 8 * tile + lane // 4
-
-        return place_b
-
-    run = per_register if operand == "a" else 2  # neighbouring columns that a lane holds
-    halves = 2 if rows > 8 else 1
-    across = max(1, columns // (4 * run))
-
-    def place(lane: int, index: int) -> tuple[int, int]:
-        piece, element = divmod(index, run)
-        piece, half = divmod(piece, halves)
-        tile, step = divmod(piece, across)
-        return 16 * tile + 8 * half + lane // 4, (4 * step + lane % 4) * run + element
-
-    return place
-
-
-def _by_warp(within_warp: _Place) -> _Place:
-    """Each warp of a warpgroup holds sixteen rows."""
-
-    def place(lane: int, index: int) -> tuple[int, int]:
-        row, column = within_warp(lane % 32, index)
-        return 16 * (lane // 32) + row, column
-
-    return place
+        lane = Digit(4, row=elements), Digit(8, column=1)
+        down = Digit(max(1, rows // (4 * elements)), row=4 * elements)
+        return Layout.packed(
+            lane, (Digit(elements, row=1), down, Digit(columns // 8, column=8)), elements
+        )
+    run = elements if operand == "a" else 2  # neighbouring columns that a lane holds
+    held = (
+        Digit(run, column=1),
+        Digit(2 if rows > 8 else 1, row=8),
+        Digit(max(1, columns // (4 * run)), column=4 * run),
+        Digit(max(1, rows // 16), row=16),
+    )
+    return Layout.packed((Digit(4, column=run), Digit(8, row=1)), held, elements)
 
 
 @functools.lru_cache(maxsize=1 << 8)
 def _wmma(operand: str, m: int, n: int, k: int, element: str) -> Fragment:
-    bits = ELEMENT_BITS[element]
+    bits = TYPES[element].bits
     rows, columns = _extent(operand, m, n, k)
-    distinct = _register_count(f"m{m}n{n}k{k}", element, rows * columns, bits, 32)
-    held = distinct * max(1, 32 // bits)
-    transposed = n > m and m == 8  # computed as the transpose, m32n8, with A and B exchanged
-    if transposed:
-        tiled = _tiled({"a": "b", "b": "a"}.get(operand, operand), columns, rows, bits)
+    _check_fills_registers(f"m{m}n{n}k{k}", element, rows * columns, bits, 32)
+    if n > m and m == 8:  # computed as the transpose, m32n8, with A and B exchanged
+        exchanged = {"a": "b", "b": "a"}.get(operand, operand)
+        layout = _tiled(exchanged, columns, rows, bits).transposed()
     else:
-        tiled = _tiled(operand, rows, columns, bits)
-
-    def place(lane: int, index: int) -> tuple[int, int]:
-        row, column = tiled(lane, index % held)
-        return (column, row) if transposed else (row, column)
-
-    registers = 8 if element == "f16" and operand in ("a", "b") else distinct
-    return Fragment(element, bits, rows, columns, registers, place)
+        layout = _tiled(operand, rows, columns, bits)
+    if element == "f16" and operand in ("a", "b"):
+        layout = layout.repeated(registers=(Digit(8 // layout.extents[1]),))
+    return Fragment(element, bits, rows, columns, layout)
 
 
 def _quad_pairs(op: MatrixOp, operand: str, element: str) -> Fragment:
     """Volta's mma.m8n8k4: lanes 0-3 and 16-19 compute the first of four products."""
-
-    def place(lane: int, index: int) -> tuple[int, int]:
-        low, high = lane % 4, lane // 16 * 4
-        if operand == "a":
-            return (high + low, index) if op.a_layout == "row" else (high + index, low)
-        if operand == "b":
-            return (low, high + index) if op.b_layout == "row" else (index, high + low)
-        if element == "f16":
-            return high + low, index
-        return high + (lane & 1) + (index & 2), (index & 5) + (lane & 2)
-
-    bits = ELEMENT_BITS[element]
-    rows, columns = _extent(operand, 8, 8, 4)
-    return Fragment(element, bits, rows, columns, rows * columns * bits // 256, place, products=4)
+    down, across = Digit(4, row=1), Digit(4, column=1)
+    low: tuple[Digit, ...]
+    held: tuple[Digit, ...]
+    if operand in ("a", "b"):
+        by_row = (op.a_layout if operand == "a" else op.b_layout) == "row"
+        low, held = ((down,), (across,)) if by_row else ((across,), (down,))
+    elif element == "f16":
+        low, held = (down,), (Digit(8, column=1),)
+    else:
+        low = Digit(2, row=1), Digit(2, column=2)
+        held = Digit(2, column=1), Digit(2, row=2), Digit(2, column=4)
+    high = Digit(2, column=4) if operand == "b" else Digit(2, row=4)
+    bits = TYPES[element].bits
+    layout = Layout.packed((*low, Digit(4), high), held, max(1, 32 // bits))
+    return Fragment(element, bits, *_extent(operand, 8, 8, 4), layout, products=4)

@@ -15,6 +15,7 @@ from ptxsplice.analysis.phases import find_phases
 from ptxsplice.callee.header import header, skeleton
 from ptxsplice.callee.maps import expression
 from ptxsplice.compare import Tolerance, compare
+from ptxsplice.isa.layouts import Digit, Layout
 from ptxsplice.oracle import record
 from ptxsplice.plan import Buffer, load_plan
 from ptxsplice.probes.window import Window
@@ -77,20 +78,20 @@ def test_maps_and_types_give_the_tensor_cores_product(tmp_path, layer, phase, er
     assert compare(*dumps, sites=[phase], tolerance=Tolerance(atol=error)).equal
 
 
-@given(st.lists(st.lists(st.integers(-9, 99), min_size=1, max_size=6), min_size=3, max_size=3))
-def test_a_maps_expression_has_the_maps_values(parts):
-    lanes, registers, elements = parts
-    text = expression(lambda i, j, k: lanes[i] + registers[j] + elements[k], (*map(len, parts),))
-    python = text.replace("ptxsplice::", "").replace("/", "//")
-    for i, j, k in np.ndindex(*map(len, parts)):
+TILE = Layout((Digit(4, column=2), Digit(8, row=1)), (), (Digit(2, column=1),))
+
+
+@given(st.lists(st.integers(-9, 99), min_size=1, max_size=6))
+def test_a_maps_expression_has_the_maps_values(offsets):
+    python = expression(offsets, TILE, "column").replace("ptxsplice::", "").replace("/", "//")
+    for i, j, k in np.ndindex(32, len(offsets), 2):
         names = {"lane": i, "reg": j, "element": k, "pick": lambda n, *table: table[n]}
-        assert eval(python, names) == lanes[i] + registers[j] + elements[k]
+        assert eval(python, names) == offsets[j] + TILE.position(i, 0, k)[1]
 
 
-def test_regular_maps_read_as_arithmetic_and_others_are_declined():
-    text = expression(lambda i, j, k: i % 4 * 2 + j // 2 * 8 + k, (32, 24, 2))
+def test_regular_maps_read_as_arithmetic():
+    text = expression([j // 2 * 8 for j in range(24)], TILE, "column")
     assert text == "lane % 4 * 2 + reg / 2 * 8 + element"
-    assert expression(lambda i, j, k: i * j, (32, 4, 1)) is None
 
 
 @pytest.mark.nvrtc

@@ -89,3 +89,21 @@ def test_other_opcodes_are_no_product(opcode):
 def test_a_shape_that_fills_no_register_is_refused():
     with pytest.raises(Unsupported, match="no m8n8k4 matrix instruction on s8"):
         fragment(mma("m8n8k4", "s32.s8.s8.s32"), "a")
+
+
+def test_every_layout_inverts():
+    opcodes = {form.split()[0] for form in forms()}
+    ops = [op for opcode in opcodes if (op := matrix_op(opcode)) and op.family != "tcgen05"]
+    held = [fragment(op, name) for op in ops for name in ("ad" if op.family == "wgmma" else "abd")]
+    for layout in {each.layout for each in held}:
+        for index in itertools.product(*(range(0, n, 3) for n in layout.extents)):
+            position = layout.position(*index)
+            assert layout.position(*layout.holder(*position)) == position
+            assert layout.transposed().position(*index) == position[::-1]
+
+
+def test_a_layout_prints_as_formulas():
+    op = matrix_op("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32")
+    assert str(fragment(op, "a").layout) == (
+        "row = lane / 4 + reg % 2 * 8, column = lane % 4 * 2 + reg / 2 * 8 + element"
+    )
