@@ -55,7 +55,7 @@ def map_files(work: Callable[[Path], T], files: Sequence[Path], label: str) -> l
         else:
             from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 
-            pool = ProcessPoolExecutor(workers, initializer=_leave_interrupts_to_the_parent)
+            pool = ProcessPoolExecutor(workers, initializer=_end_quietly_on_interrupt)
             try:
                 largest_first = sorted(range(len(files)), key=lambda place: -sizes[place])
                 places = {pool.submit(work, files[place]): place for place in largest_first}
@@ -69,10 +69,11 @@ def map_files(work: Callable[[Path], T], files: Sequence[Path], label: str) -> l
     return [results[place] for place in range(len(files))]
 
 
-def _leave_interrupts_to_the_parent() -> None:
+def _end_quietly_on_interrupt() -> None:
     import signal
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _allowed_workers() -> int:
