@@ -76,7 +76,7 @@ def zeros(values: Values) -> Finding | None:
     return None
 
 
-def rounding(values: Values, of_fp8: bool) -> Finding | None:
+def last_bits(values: Values, of_fp8: bool) -> Finding | None:
     """Tensor cores add fp8 products with about the precision of f16, whatever the result's type."""
     sample = values.sample
     differs = values.differs & ~(np.isnan(values.a) & np.isnan(values.b))
@@ -87,17 +87,18 @@ def rounding(values: Values, of_fp8: bool) -> Finding | None:
     overflowed = np.isinf(a) | np.isinf(b)
     steps = formats.ulp_distance(sample.a[differs], sample.b[differs], sample.type)
     error = np.where(overflowed, steps / _CLEAR, np.abs(a - b) / noise)
-    if (error <= _CLEAR).all() and (error <= 1).mean() >= _USUAL_SHARE:
-        return Finding(
-            "rounding",
-            "Rounding only: every difference is within the last bits of the element, or of the "
-            "typical element where a sum cancels. Another order of summation or another "
-            "tensor-core model gives this.",
-        )
     for narrow in _NARROWER.get(sample.type, ()) if len(a) >= _LEAST_ELEMENTS else ():
         for mode in "rn", "rz":
             if (formats.to_float64(formats.from_float64(a, narrow, mode), narrow) == b).all():
-                return Finding("rounding", f"Rounding only: B is A rounded to {narrow}.")
+                return Finding("rounding", f"Narrower type: B is A rounded to {narrow}.")
+    if (error <= _CLEAR).all() and (error <= 1).mean() >= _USUAL_SHARE:
+        return Finding(
+            "rounding",
+            "Small differences: here they lie in the last bits. Other rounding gives this, but so "
+            "does a small mistake, and it says nothing of later sites. `ptxsplice verify "
+            "--rounding` tells them apart.",
+            certain=False,
+        )
     return None
 
 

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Callable, Iterable
-from itertools import islice, takewhile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 
+from ptxsplice.compare import evidence, html, text
 from ptxsplice.compare.diagnosis import diagnose
-from ptxsplice.compare.measure import measure, moment
-from ptxsplice.compare.pair import Mismatch, Pair, pair_outputs, pair_probes
-from ptxsplice.compare.results import Comparison, Difference, SiteReport, Tolerance
-from ptxsplice.dump import Dump, archive, names
+from ptxsplice.compare.measure import measure
+from ptxsplice.compare.order import earliest
+from ptxsplice.compare.outcome import Outcome
+from ptxsplice.compare.pair import Mismatch, Pair
+from ptxsplice.compare.pairing import line_up
+from ptxsplice.compare.results import Difference, Rounding, SiteReport, Tolerance
+from ptxsplice.compare.undefined import with_undefined
+from ptxsplice.dump import archive, names
+from ptxsplice.dump.archive import Dump
 from ptxsplice.plan.elements import ALIASES
 from ptxsplice.source import PtxspliceError, suggest
+from ptxsplice.source.files import StrPath
 
 TYPES = (
     *("f16", "bf16", "tf32", "f32", "f64", "e4m3", "e5m2"),
@@ -20,6 +29,21 @@ TYPES = (
 )
 _EXACT = Tolerance()
 _MOST_NOTES = 3
+
+# Says how far rounding explains a pair's differences, and marks those that it does as excused.
+RoundingTest = Callable[[Pair], Rounding]
+
+
+class Comparison(Outcome):
+    """A is the reference and B is judged against it."""
+
+    def __str__(self) -> str:
+        """The report that the command prints."""
+        return text.describe(self)
+
+    def write_html(self, path: StrPath) -> None:
+        """Write the report as one self-contained page."""
+        html.write_html(self, path, inputs=self.names)
 
 
 def compare(
@@ -48,39 +72,64 @@ def compare(
     type = type and ALIASES.get(type.lower(), type.lower())
     if type and type not in TYPES:
         raise PtxspliceError(f"{type} is not an element type", hint=suggest(type, TYPES))
-    notes = _check_evidence(a, b, other_inputs, other_model)
+    notes = evidence.require_comparable(a, b, other_inputs, other_model)
+    comparison = compare_opened(a, b, sites, tolerance, type)
+    return replace(comparison, names=labels, notes=notes + comparison.notes)
+
+
+def compare_opened(
+    a: Dump,
+    b: Dump,
+    sites: str | Iterable[str] | None = None,
+    tolerance: Tolerance = _EXACT,
+    type: str | None = None,
+    rounding: RoundingTest | None = None,
+) -> Comparison:
+    """The comparison itself, of dumps that are known to be comparable."""
+    if evidence.same_program(a, b):  # then either run is the reference's own
+        a, b = with_undefined(with_undefined(a, a), b), with_undefined(b, b)
     pairs: dict[str, Pair] = {}
-    reports = [_judge(name, a, b, tolerance, type, pairs) for name in _choose(a, b, sites)]
+    reports = []
+    for name in _choose(a, b, sites):
+        try:
+            pairs[name] = line_up(name, a, b, type)
+        except Mismatch as mismatch:
+            reports.append(SiteReport(name, mismatch.status, mismatch.problem))
+        else:
+            reports.append(_judge(pairs[name], a, b, tolerance, rounding))
     _veto_blank_outputs(reports, pairs)
-    first = _earliest(reports, pairs)
-    # Later sites may only have inherited the first error, even a permutation, unless replayed.
-    independent = "replay" in a.evidence or "replay" in b.evidence
+    first, narrowed = earliest(reports, pairs), sites is not None
+    outputs_differ = _outputs_differ(a, b, reports)
     for report in reports:
-        if first and report.status == "differs" and (independent or report.name == first.site):
-            report.findings = diagnose(pairs[report.name], a)
-    notes += _remarks(a, b, reports, pairs)
-    return Comparison(reports, first, tolerance, labels, notes, (a.evidence, b.evidence), pairs)
+        # Later sites may only have inherited the first error, even a permutation, unless replayed.
+        independent = evidence.is_replay(a, b) or (first and report.name == first.site)
+        if report.status == "differs" and independent:
+            report.findings = diagnose(pairs[report.name], a, outputs_differ)
+    objections = list(evidence.objections(a, b, narrowed))
+    notes = [*_remarks(a, b, reports, pairs), *evidence.remarks(a, b, narrowed, first is None)]
+    return Comparison(
+        reports,
+        first or next((Difference(objection.site) for objection in objections), None),
+        tolerance,
+        ("the reference", "the candidate"),
+        notes,
+        (a.evidence, b.evidence),
+        pairs,
+        [objection.message for objection in objections],
+        narrowed,
+    )
+
+
+def _outputs_differ(a: Dump, b: Dump, reports: list[SiteReport]) -> bool | None:
+    stored = [report for report in reports if report.name in a.outputs and report.elements]
+    changed = evidence.changed_outputs(a, b)
+    if changed or any(report.differing for report in stored):
+        return True
+    return False if stored or changed is not None else None
 
 
 def _label(side: archive.Dumplike, default: str) -> str:
     return os.fspath(side) if isinstance(side, (str, os.PathLike)) else default
-
-
-def _check_evidence(a: Dump, b: Dump, other_inputs: bool, other_model: bool) -> list[str]:
-    notes = []
-    for key, allowed, what in (
-        ("inputs", other_inputs, "different inputs"),
-        ("model", other_model, "different arithmetic models"),
-    ):
-        first, second = a.evidence.get(key), b.evidence.get(key)
-        if first and second and first != second and "none" not in (first, second):
-            message = f"A and B come from {what} ({first[:19]} and {second[:19]})"
-            if not allowed:
-                raise PtxspliceError(
-                    message, hint=f"record both alike, or compare them anyway with --other-{key}"
-                )
-            notes.append(message)
-    return notes
 
 
 def _choose(a: Dump, b: Dump, wanted: str | Iterable[str] | None) -> list[str]:
@@ -92,24 +141,20 @@ def _choose(a: Dump, b: Dump, wanted: str | Iterable[str] | None) -> list[str]:
 
 
 def _judge(
-    name: str, a: Dump, b: Dump, tolerance: Tolerance, type: str | None, pairs: dict[str, Pair]
+    pair: Pair, a: Dump, b: Dump, tolerance: Tolerance, rounding: RoundingTest | None
 ) -> SiteReport:
-    try:
-        pair = pairs[name] = _line_up(name, a, b, type)
-    except Mismatch as mismatch:
-        return SiteReport(name, mismatch.status, mismatch.problem)
     report = measure(pair, tolerance)
+    if rounding and report.differing:
+        verdict = rounding(pair)
+        report = measure(pair, tolerance)
+        report.rounding = verdict
+    elif rounding and report.passed:
+        report.rounding = Rounding(True, math.inf)
     if pair.is_probe:
         _veto(report, pair, a, b)
+    elif lone := int((pair.a.mask != pair.b.mask).sum()):
+        report.problem = f"{lone:,} elements were written on one side only"
     return report
-
-
-def _line_up(name: str, a: Dump, b: Dump, type: str | None) -> Pair:
-    for label, dump in ("A", a), ("B", b):
-        if name not in dump.sites and name not in dump.outputs:
-            raise Mismatch("missing", f"it is missing from {label}; narrow with --sites if meant")
-    both_probes = name in a.sites and name in b.sites
-    return (pair_probes if both_probes else pair_outputs)(name, a.site(name), b.site(name), type)
 
 
 def _veto(report: SiteReport, pair: Pair, a: Dump, b: Dump) -> None:
@@ -117,7 +162,10 @@ def _veto(report: SiteReport, pair: Pair, a: Dump, b: Dump) -> None:
     sides = {"A": a.sites[pair.name], "B": b.sites[pair.name]}
     blank = [label for label, site in sides.items() if not site.mask.any()]
     full = [label for label, site in sides.items() if site.overflowed]
-    if blank:
+    if blank and all(sides[label].reached.any() for label in blank):
+        report.status = "differs" if pair.failing is not None else "unwritten"
+        report.problem = f"all of it is undefined in {' and '.join(blank)}"
+    elif blank:
         report.status = "unwritten"
         report.problem = f"nothing was written in {' or '.join(blank)}: no probed warp reached it"
     elif full:
@@ -130,8 +178,12 @@ def _veto(report: SiteReport, pair: Pair, a: Dump, b: Dump) -> None:
     elif pair.visits[0] != pair.visits[1]:
         report.status = "differs"
         report.problem = f"A holds {pair.visits[0]} visits but B holds {pair.visits[1]}"
+    elif pair.b.undefined is not None and (holes := (pair.a.mask & (pair.b.undefined != 0)).sum()):
+        report.problem = f"{holes:,} words are undefined in B but not in A"
     elif lone := int((pair.a.mask != pair.b.mask).sum()):
         report.problem = f"{lone:,} words were written on one side and unwritten on the other"
+    elif not report.elements:
+        report.status, report.problem = "unwritten", "no word of it is left to compare"
     elif all(site.written is None and not site.data.any() for site in sides.values()):
         report.status = "unwritten"
         report.problem = "both sides hold only zeros, and neither marks them as written"
@@ -139,9 +191,7 @@ def _veto(report: SiteReport, pair: Pair, a: Dump, b: Dump) -> None:
 
 def _veto_blank_outputs(reports: list[SiteReport], pairs: dict[str, Pair]) -> None:
     """Buffers have no marks. If all are blank, two kernels that stored nothing would match."""
-    if all(
-        r.status == "equal" and not pairs[r.name].is_probe and _filling(r, pairs) for r in reports
-    ):
+    if all(r.passed and not pairs[r.name].is_probe and _filling(r, pairs) for r in reports):
         for report in reports:
             report.status = "unwritten"
             report.problem = (
@@ -150,38 +200,11 @@ def _veto_blank_outputs(reports: list[SiteReport], pairs: dict[str, Pair]) -> No
 
 
 def _filling(report: SiteReport, pairs: dict[str, Pair]) -> str | None:
-    """What an equal site is filled with, if that is what memory is cleared or poisoned with."""
+    """What a passing site is filled with, if that is what memory is cleared or poisoned with."""
     if report.nan_a == report.elements:
         return "NaN"
-    words = pairs[report.name].a.data
-    return None if words.view(f"u{words.itemsize}").any() else "zeros"
-
-
-def _earliest(reports: list[SiteReport], pairs: dict[str, Pair]) -> Difference | None:
-    """The first difference in the order of execution, else in the order of the sites."""
-    failed = [report for report in reports if not report.passed]
-    # A site of another shape has no element to point at, yet all that follows may come from it.
-    comparable = takewhile(lambda report: report.status != "shape", failed)
-    located = [report.first for report in comparable if report.first]
-    if not located:
-        worst = [report for report in failed if report.status == "shape"] or failed
-        return Difference(worst[0].name) if worst else None
-    probes = [place for place in located if place.visit is not None]
-    # Moments count the passes of one kernel, so they order only that kernel's sites.
-    probes = [p for p in probes if names.kernel_of(p.site) == names.kernel_of(probes[0].site)]
-    moments = [moment(pairs[place.site], place.index or ()) for place in probes]
-    if probes and None not in moments:
-        return min(zip(moments, probes, strict=True), key=lambda timed: timed[0] or 0)[1]
-    return min(probes, key=_loop_order(pairs)) if probes else located[0]
-
-
-def _loop_order(pairs: dict[str, Pair]) -> Callable[[Difference], tuple[int, int]]:
-    """Without a record of the order, neighbours with as many visits are taken to share a loop."""
-    loops, number, before = {}, 0, None
-    for name, pair in pairs.items():
-        number += pair.visits != before
-        loops[name], before = number, pair.visits
-    return lambda place: (loops[place.site], place.visit or 0)
+    pair = pairs[report.name]
+    return None if pair.a.data.any() or pair.b.data.any() else "zeros"
 
 
 def _other_chains(name: str, a: Dump, b: Dump) -> str | None:
@@ -202,24 +225,15 @@ def _other_chains(name: str, a: Dump, b: Dump) -> str | None:
     return f"{name}'s chains differ ({how}): look for an mma that is missing or has another C or D"
 
 
-def _remarks(a: Dump, b: Dump, reports: list[SiteReport], pairs: dict[str, Pair]) -> list[str]:
-    notes = [
-        f"{report.name} holds only {filling} on both sides, so its match proves little"
-        for report in reports
-        if report.status == "equal" and (filling := _filling(report, pairs))
-    ]
-    if len(notes) > _MOST_NOTES:
-        notes = [f"{len(notes)} sites hold only zeros or NaN on both sides, so they prove little"]
+def _remarks(a: Dump, b: Dump, reports: list[SiteReport], pairs: dict[str, Pair]) -> Iterator[str]:
+    blank = {r.name: filling for r in reports if r.passed and (filling := _filling(r, pairs))}
+    if len(blank) > _MOST_NOTES:
+        yield f"{len(blank)} sites hold only zeros or NaN on both sides, so they prove little"
+    else:
+        for name, filling in blank.items():
+            yield f"{name} holds only {filling} on both sides, so its match proves little"
     if not all(report.passed for report in reports):
-        notes += islice(filter(None, (_other_chains(name, a, b) for name in a.sites)), 1)
-    notes += (
-        f"in {label}'s run, {dump.evidence['fault']}"
-        for label, dump in (("A", a), ("B", b))
-        if "fault" in dump.evidence
-    )
-    if "replay" in a.evidence or "replay" in b.evidence:
-        notes.append("replayed: each phase started from the recorded results of those before it")
-    digests = {dump.evidence.get("outputs") for dump in (a, b)}
-    if len(digests) == 2 and all(digests) and all(report.passed for report in reports):
-        notes.append("the two runs' output buffers are not identical; compare results of `run`")
-    return notes
+        yield from islice(filter(None, (_other_chains(name, a, b) for name in a.sites)), 1)
+    if skipped := sum(report.undefined for report in reports):
+        yield f"{skipped:,} words were skipped: the reference's own run shows them to be undefined"
+    yield from (f"{name}: {pair.remark}" for name, pair in pairs.items() if pair.remark)

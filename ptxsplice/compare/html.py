@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from ptxsplice.compare import pictures, text
-from ptxsplice.compare.results import Comparison, SiteReport
+from ptxsplice.compare.outcome import Outcome
+from ptxsplice.compare.results import SiteReport
 from ptxsplice.source.files import StrPath, write_text
 from ptxsplice.source.pages import render_page
 
 _EVIDENCE = ("entry", "backend", "device", "model", "toolchain", "module", "inputs", "replay")
 
 
-def write_html(comparison: Comparison, path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
+def write_html(comparison: Outcome, path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
     """Write the error across the phases, a heat map of each differing matrix, and their PTX."""
     differing = [site for site in comparison.sites if site.first]
     differing.sort(key=lambda site: site is not comparison.culprit)
@@ -46,7 +47,7 @@ def _bars(sites: list[SiteReport]) -> list[dict[str, Any]]:
     ]
 
 
-def _details(comparison: Comparison, site: SiteReport) -> dict[str, Any]:
+def _details(comparison: Outcome, site: SiteReport) -> dict[str, Any]:
     assert site.first is not None
     pair = comparison.pairs[site.name]
     replayed = any("replay" in evidence for evidence in comparison.evidence)

@@ -22,6 +22,7 @@ def measure(pair: Pair, tolerance: Tolerance) -> SiteReport:
     report = SiteReport(
         pair.name, "equal", type=", ".join(dict.fromkeys(known)) * all(known) or None
     )
+    report.undefined, pair.failing = pair.undefined, None
     failing = pair.a.mask != pair.b.mask
     step = max(1, _CHUNK_WORDS * len(failing) // max(failing.size, 1))
     for start in range(0, len(failing), step):
@@ -35,16 +36,26 @@ def measure(pair: Pair, tolerance: Tolerance) -> SiteReport:
         pair.failing, report.status = failing, "differs"
         report.first = _first_of_probe(pair, tolerance) if pair.is_probe else _first_of_buffer(pair)
     elif report.differing:
-        report.status = "within tolerance"
+        report.status = "within tolerance" if pair.excused is None else "within rounding"
+    if report.differing and not pair.is_probe and formats.is_float(known[0]):
+        report.psnr = _psnr(pair, step)
     return report
 
 
-def moment(pair: Pair, index: tuple[int, ...]) -> int | None:
-    """How many probes the warp had passed before this visit, if a side recorded that."""
-    for side in pair.a, pair.b:
-        if side.order is not None and side.mask[index[:3]].any():
-            return int(side.order[index[:3]])
-    return None
+def _psnr(pair: Pair, step: int) -> float | None:
+    """Over the elements that are finite in A. Where B's is not, the ratio has no value."""
+    peak, energy, count = 0.0, 0.0, 0
+    for start in range(0, len(pair.a.data), step):
+        (run,) = pair.runs(slice(start, start + step))
+        a, b = run.precise or (formats.to_float64(side, run.type) for side in (run.a, run.b))
+        chosen = run.shared & np.isfinite(a)
+        peak = max(peak, float(np.abs(a[chosen]).max(initial=0)))
+        with np.errstate(over="ignore", invalid="ignore"):
+            energy += float(np.square(a[chosen] - b[chosen]).sum())
+        count += int(chosen.sum())
+    if not (peak and 0 < energy < math.inf):
+        return None
+    return 20 * math.log10(peak) - 10 * (math.log10(energy) - math.log10(count))
 
 
 def _tally(report: SiteReport, run: Run, tolerance: Tolerance) -> Mask:
@@ -63,9 +74,13 @@ def _tally(report: SiteReport, run: Run, tolerance: Tolerance) -> Mask:
         )
     a, b = run.a[differs], run.b[differs]
     ulp = formats.ulp_distance(a, b, type)
-    size = np.abs(formats.to_float64(a, type))
+    if run.precise:
+        first, second = (values[differs] for values in run.precise)
+    else:
+        first, second = formats.to_float64(a, type), formats.to_float64(b, type)
+    size = np.abs(first)
     with np.errstate(all="ignore"):
-        error = _absolute_error(a, b, ulp, type)
+        error = _absolute_error(first, second, ulp, type)
         relative = np.where(error == 0, 0.0, np.nan_to_num(error / size, nan=np.inf, posinf=np.inf))
         allowed = (tolerance.atol or 0) + np.nan_to_num((tolerance.rtol or 0) * size)
     unbounded = (ulp == formats.FAR) & formats.is_float(type)
@@ -76,6 +91,8 @@ def _tally(report: SiteReport, run: Run, tolerance: Tolerance) -> Mask:
     if not tolerance.exact:
         near = ulp <= np.uint64(min(tolerance.ulp or 0, 2**64 - 1))
         differs[differs.copy()] = unbounded | ~(near | ((error <= allowed) & np.isfinite(error)))
+    if run.excused is not None:
+        differs &= ~run.excused
     report.failing += int(np.count_nonzero(differs))
     return differs
 
@@ -83,7 +100,7 @@ def _tally(report: SiteReport, run: Run, tolerance: Tolerance) -> Mask:
 def _absolute_error(a: Array, b: Array, ulp: Array, type: str) -> Array:
     if not formats.is_float(type):
         return ulp.astype(np.float64)  # exact even where 64-bit integers are not floats
-    error = np.abs(formats.to_float64(a, type) - formats.to_float64(b, type))
+    error = np.abs(a - b)
     return np.where(np.isnan(error), np.where(ulp == 0, 0.0, np.inf), error)
 
 
@@ -99,7 +116,9 @@ def _first_of_buffer(pair: Pair) -> Difference:
     (run,) = pair.runs()
     row, column = index[-2:] if len(index) > 1 else (None, None)
     place = Difference(pair.name, row=row, column=column, index=index)
-    return _with_values(place, run.a[index], run.b[index], run.type)
+    a = run.a[index] if pair.a.mask[index] else None
+    b = run.b[index] if pair.b.mask[index] else None
+    return _with_values(place, a, b, run.type)
 
 
 def _first_of_probe(pair: Pair, tolerance: Tolerance) -> Difference:

@@ -1,20 +1,23 @@
-"""What a comparison found."""
+"""What a comparison finds at one site."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import asdict, dataclass, field
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 from ptxsplice.source import PtxspliceError
-from ptxsplice.source.files import StrPath
-
-if TYPE_CHECKING:
-    from ptxsplice.compare.pair import Pair
 
 Status = Literal[
-    "equal", "within tolerance", "differs", "missing", "shape", "overflowed", "unwritten"
+    "equal",
+    "within tolerance",
+    "within rounding",
+    "differs",
+    "missing",
+    "shape",
+    "overflowed",
+    "unwritten",
 ]
 
 
@@ -48,11 +51,27 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Finding:
-    """One diagnosis. `certain` means that it was checked on the differing elements themselves."""
+    """One diagnosis. `certain` means that what it states was checked on every differing element."""
 
     kind: str
     message: str
     certain: bool = True
+
+    def likely(self) -> Finding:
+        """The same, where something keeps it from being proved."""
+        if not self.certain:
+            return self
+        return Finding(self.kind, f"Likely {self.message[0].lower()}{self.message[1:]}", False)
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """How a site's error stands to what rounding alone can do there."""
+
+    explained: bool
+    margin: float  # the bound over the error, where they come closest; below 1 fails
+    where: str = ""  # what comes closest: an element, a column's mean, and so on
+    resolution: float | None = None  # the least error of scale that would have failed
 
 
 @dataclass(frozen=True)
@@ -96,100 +115,14 @@ class SiteReport:
     nan_b: int = 0
     first: Difference | None = None
     findings: list[Finding] = field(default_factory=list)
+    undefined: int = 0  # words that were skipped, wholly or in part, as undefined in A
+    psnr: float | None = None  # of an output, in dB, with A's largest magnitude as the peak
+    rounding: Rounding | None = None
 
     @property
     def passed(self) -> bool:
-        return self.status in ("equal", "within tolerance")
+        return self.status in ("equal", "within tolerance", "within rounding")
 
     @property
     def share(self) -> float:
         return self.differing / self.elements if self.elements else 0.0
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """A is the reference and B is judged against it."""
-
-    sites: list[SiteReport]
-    first: Difference | None  # in the order of execution; None when all passed
-    tolerance: Tolerance
-    names: tuple[str, str]
-    notes: list[str]
-    evidence: tuple[dict[str, str], dict[str, str]]
-    pairs: dict[str, Pair] = field(repr=False)  # the data, for pictures
-
-    @property
-    def equal(self) -> bool:
-        return bool(self.sites) and all(site.passed for site in self.sites)
-
-    @property
-    def culprit(self) -> SiteReport | None:
-        """The site of the first difference."""
-        return next((s for s in self.sites if self.first and s.name == self.first.site), None)
-
-    @property
-    def findings(self) -> list[Finding]:
-        """The diagnosis of the first difference."""
-        return self.culprit.findings if self.culprit else []
-
-    @property
-    def would_pass(self) -> Tolerance | None:
-        """Limits of which any one alone would pass; None if no tolerance would."""
-        if any(site.problem for site in self.sites):
-            return None
-        ulp = max(site.largest_ulp for site in self.sites)
-        if ulp == math.inf:
-            return None
-        if not all(site.type for site in self.sites if site.differing):
-            return Tolerance(int(ulp))
-        absolute = max(site.largest_absolute for site in self.sites)
-        relative = max(site.largest_relative for site in self.sites)
-        return Tolerance(int(ulp), _rounded_up(absolute), _rounded_up(relative))
-
-    def __bool__(self) -> bool:
-        """So that `assert compare_dumps(a, b)` cannot pass on a difference."""
-        return self.equal
-
-    def __str__(self) -> str:
-        """The report that the command prints."""
-        from ptxsplice.compare.text import describe
-
-        return describe(self)
-
-    def write_html(self, path: StrPath) -> None:
-        """Write the report as one self-contained page."""
-        from ptxsplice.compare.html import write_html
-
-        write_html(self, path, inputs=self.names)
-
-    def to_json(self) -> dict[str, Any]:
-        passing = self.would_pass
-        document: dict[str, Any] = _finite(
-            {
-                "equal": self.equal,
-                "first": self.first and asdict(self.first),
-                "diagnosis": [asdict(finding) for finding in self.findings],
-                "tolerance": asdict(self.tolerance),
-                "would_pass": passing and asdict(passing),
-                "sites": [{**asdict(site), "share": site.share} for site in self.sites],
-                "notes": self.notes,
-            }
-        )
-        return document
-
-
-def _rounded_up(value: float) -> float | None:
-    """Three significant digits, and far enough above the value to pass when typed back."""
-    if not value < 1e308:
-        return None
-    shown = float(f"{value:.3g}")
-    return shown if shown >= value * (1 + 1e-12) else float(f"{value * 1.01:.3g}")
-
-
-def _finite(item: Any) -> Any:
-    """JSON has no NaN or infinity, so they become strings."""
-    if isinstance(item, dict):
-        return {key: _finite(value) for key, value in item.items()}
-    if isinstance(item, (list, tuple)):
-        return [_finite(value) for value in item]
-    return str(item) if isinstance(item, float) and not math.isfinite(item) else item

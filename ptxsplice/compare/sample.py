@@ -50,13 +50,28 @@ class Sample:
 
 def first_failures(pair: Pair, warps: int = 1) -> tuple[Array, ...]:
     """Block, group of `warps` warps and visit of each first failure; of very many, a spread."""
-    assert pair.failing is not None
-    failing = (pair.failing & pair.shared).any(axis=(3, 4))
-    failing = np.logical_or.reduceat(failing, np.arange(0, failing.shape[1], warps), axis=1)
+    failing = _failing_visits(pair, warps)
     block, group = np.nonzero(failing.any(axis=2))
-    step = 1 + len(block) * warps * 32 * pair.a.data.shape[4] // _MOST_WORDS
+    step = _step(pair, len(block) * warps)
     block, group = block[::step], group[::step]
     return block, group, failing[block, group].argmax(axis=1)
+
+
+def is_spread(pair: Pair) -> bool:
+    """Whether `first_failures` leaves some out."""
+    grid = matrices.grid_of(pair.layout)
+    warps = grid.warps if grid else 1
+    return _step(pair, int(_failing_visits(pair, warps).any(axis=2).sum()) * warps) > 1
+
+
+def _failing_visits(pair: Pair, warps: int) -> Mask:
+    assert pair.failing is not None
+    failing = (pair.failing & pair.shared).any(axis=(3, 4))
+    return np.logical_or.reduceat(failing, np.arange(0, failing.shape[1], warps), axis=1)
+
+
+def _step(pair: Pair, warps: int) -> int:
+    return 1 + warps * 32 * int(pair.a.data.shape[4]) // _MOST_WORDS
 
 
 def gather(items: Array, grid: matrices.Grid, at: tuple[Array, ...], words: bool = True) -> Array:

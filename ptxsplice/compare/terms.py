@@ -8,50 +8,51 @@ from ptxsplice.compare.arithmetic import Values
 from ptxsplice.compare.pair import Array, Pair
 from ptxsplice.compare.results import Finding
 from ptxsplice.compare.sample import gather
-from ptxsplice.dump import Dump, Site, matrices
+from ptxsplice.dump import matrices
+from ptxsplice.dump.model import Contents, Site
 from ptxsplice.isa.matrix import matrix_op
 from ptxsplice.numerics import formats
 
 _LEAST_FOR_STATISTICS = 100
 
 
-def missing_visits(pair: Pair) -> Finding | None:
-    """B stops early, having agreed until then."""
-    assert pair.failing is not None
-    if not pair.is_probe or (pair.failing & pair.b.mask).any():
-        return None
-    a, b = (side.mask.any(axis=4).sum(axis=2) for side in (pair.a, pair.b))
-    fewer = b < a
-    if not fewer.any() or not b[fewer].all():
-        return None
-    return Finding(
-        "missing_k_step",
-        f"Missing k-step: B makes {b[fewer][0]} passes where A makes {a[fewer][0]}, and those "
-        "agree. Check the loop's bound.",
-    )
-
-
-def idle_pass(pair: Pair, values: Values) -> Finding | None:
+def idle_pass(pair: Pair, values: Values, outputs_differ: bool | None) -> Finding | None:
     """One pass of a loop left the accumulators as the pass before had."""
-    grid = matrices.grid_of(pair.layout)
     if not pair.is_probe or pair.a.data.shape[2] < 2 or pair.layout.operand not in ("", "d"):
         return None
-    block, group, visit = values.sample.at
     assert pair.failing is not None
-    at, type = (block, group, np.maximum(visit - 1, 0)), values.sample.type
-    bits = gather(pair.a.data, grid, at) if grid else matrices.elements(pair.a.data[at], type)
-    before = np.where(visit[:, None, None] > 0, formats.to_float64(bits, type), 0.0)
+    block, group, visit = values.sample.at
+    before = _numbers(pair, pair.a, (block, group, np.maximum(visit - 1, 0)))
+    before = np.where(visit[:, None, None] > 0, before, 0.0)
     # A first pass that adds nothing leaves zeros, which only a later sum tells from a dead site.
     if not values.explained_by(values.a - before) or not pair.b.data[pair.failing].any():
         return None
     passes = ", ".join(map(str, np.unique(visit)[:4]))
-    return Finding(
+    found = Finding(
         "missing_k_step",
         f"Missing k-step: visit {passes} adds nothing in B, which keeps its earlier values.",
     )
+    # A probe that was given stale values would look the same, but the loss would not last.
+    last = _last_visits(pair, block, group)
+    a, b = (_numbers(pair, side, (block, group, last)) for side in (pair.a, pair.b))
+    noise = values.noise + np.maximum(values.noise_of(a), values.noise_of(b))
+    lasts = (np.abs(a - b - values.error) <= noise)[values.usable].all()
+    return found if lasts and ((last > visit).all() or outputs_differ) else found.likely()
 
 
-def missing_operand(pair: Pair, values: Values, reference: Dump) -> Finding | None:
+def _last_visits(pair: Pair, block: Array, group: Array) -> Array:
+    grid = matrices.grid_of(pair.layout)
+    made = pair.shared[block, group * (grid.warps if grid else 1)].any(axis=(2, 3))
+    return np.asarray(made.shape[1] - 1 - made[:, ::-1].argmax(axis=1))
+
+
+def _numbers(pair: Pair, side: Site, at: tuple[Array, ...]) -> Array:
+    grid, type = matrices.grid_of(pair.layout), pair.layout.types[0]
+    bits = gather(side.data, grid, at) if grid else matrices.elements(side.data[at], type)
+    return formats.to_float64(bits, type)
+
+
+def missing_operand(pair: Pair, values: Values, reference: Contents) -> Finding | None:
     """Find the missing term among the operands that the reference recorded."""
     if not pair.layout.tiles or pair.layout.operand != "d":
         return None
@@ -79,7 +80,7 @@ def _operand(site: Site | None, pair: Pair, values: Values) -> Array | None:
     if site is None or site.data.shape[:3] != pair.a.data.shape[:3]:
         return None
     grid = matrices.grid_of(site.layout)
-    if grid is None:
+    if grid is None or site.blocks not in (None, pair.a.blocks):
         return None
     return formats.to_float64(gather(site.data, grid, values.sample.at), grid.type)
 

@@ -6,13 +6,14 @@ import math
 import textwrap
 from itertools import groupby
 
-from ptxsplice.compare.results import Comparison, Difference, SiteReport
+from ptxsplice.compare.outcome import Outcome
+from ptxsplice.compare.results import Difference, SiteReport
 
 _WIDTH = 100
 _MOST_ROWS = 12
 
 
-def describe(comparison: Comparison, every_site: bool = False) -> str:
+def describe(comparison: Outcome, every_site: bool = False) -> str:
     """The verdict, the first difference with its diagnosis, and a table of the sites."""
     lines = [verdict(comparison)]
     first, culprit = comparison.first, comparison.culprit
@@ -33,21 +34,36 @@ def describe(comparison: Comparison, every_site: bool = False) -> str:
     if every_site or any(site.status != "equal" for site in comparison.sites):
         lines += ["", *_table(comparison, every_site)]
     closing = problems(comparison) + [f"note: {note}" for note in comparison.notes]
-    if not comparison.equal:
-        closing.append(passing(comparison))
     return "\n".join(lines + (["", *closing] if closing else []))
 
 
-def verdict(comparison: Comparison) -> str:
+def verdict(comparison: Outcome) -> str:
     sites = comparison.sites
     probes = not comparison.pairs or any(pair.is_probe for pair in comparison.pairs.values())
     noun = ("site" if probes else "array") + "s" * (len(sites) != 1)
-    if not comparison.equal:
-        failed = sum(not site.passed for site in sites)
+    failed = sum(not site.passed for site in sites)
+    if failed:
         return f"not equal: {failed} of {len(sites)} {noun} {'fails' if failed == 1 else 'fail'}"
-    exact = all(site.status == "equal" for site in sites)
-    how = "bit for bit" if exact else f"within {' '.join(comparison.tolerance.options)}"
-    return f"equal {how}: {len(sites)} {noun}, {sum(site.elements for site in sites):,} elements"
+    if not comparison.equal:
+        return f"not equal, though no difference shows in the {len(sites)} {noun} compared"
+    return (
+        f"equal {_how(comparison)}: {len(sites)} {'chosen ' * comparison.narrowed}{noun}, "
+        f"{sum(site.elements for site in sites):,} elements"
+    )
+
+
+def _how(comparison: Outcome) -> str:
+    statuses = {site.status for site in comparison.sites}
+    if "within rounding" in statuses:
+        how = "within rounding"
+    elif "within tolerance" in statuses:
+        how = f"within {' '.join(comparison.tolerance.options)}"
+    elif any(pair.precise for pair in comparison.pairs.values()):
+        how = "in the narrower type"
+    else:
+        how = "bit for bit"
+    partial = any("only_blocks" in evidence for evidence in comparison.evidence)
+    return how + ", where written" * partial
 
 
 def place(first: Difference) -> str:
@@ -79,16 +95,9 @@ def ulp(site: SiteReport) -> str:
     return "NaN" if site.largest_ulp == math.inf else f"{site.largest_ulp:,}"
 
 
-def passing(comparison: Comparison) -> str:
-    tolerance = comparison.would_pass
-    if tolerance is None:
-        return "no tolerance would pass"
-    return "would pass with " + ", or ".join(tolerance.options)
-
-
-def problems(comparison: Comparison) -> list[str]:
-    """One line for each run of sites that share a problem."""
-    return [
+def problems(comparison: Outcome) -> list[str]:
+    """One line for each run of sites that share a problem, and for each objection."""
+    return comparison.objections + [
         f"{_span(list(sites))}: {problem}"
         for problem, sites in groupby(comparison.sites, key=lambda site: site.problem)
         if problem
@@ -99,7 +108,7 @@ def _span(sites: list[SiteReport]) -> str:
     return sites[0].name if len(sites) == 1 else f"{sites[0].name}..{sites[-1].name}"
 
 
-def _table(comparison: Comparison, every_site: bool) -> list[str]:
+def _table(comparison: Outcome, every_site: bool) -> list[str]:
     rows = [["site", "result", "differing", "largest ulp", "largest error", "NaN in A/B"]]
     for status, group in groupby(comparison.sites, key=lambda site: site.status):
         sites = list(group)

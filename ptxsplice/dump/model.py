@@ -45,6 +45,26 @@ class Site:
         """Which words a probe stored, even if what it stored was undefined."""
         return self.mask if self.undefined is None else self.mask | (self.undefined != 0)
 
+    def of_blocks(self, blocks: tuple[int, ...]) -> Site:
+        """The part that some of its blocks stored, with only the visits that those made."""
+        assert self.blocks is not None
+        rows = [self.blocks.index(block) for block in blocks]
+        made = np.asarray(self.reached[rows].any(axis=(0, 1, 3, 4)))
+        visits = len(made) - int(made[::-1].argmax()) if made.any() else 0
+
+        def part(array: NDArray[Any] | None) -> Any:
+            return None if array is None else array[rows, :, :visits]
+
+        return replace(
+            self,
+            data=part(self.data),
+            blocks=blocks,
+            written=part(self.written),
+            order=part(self.order),
+            undefined=part(self.undefined),
+            visits_made=self.visits_made if visits == len(made) else visits,
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Contents:
@@ -67,6 +87,11 @@ class Contents:
     def model(self) -> str | None:
         """The tensor-core arithmetic that produced the data."""
         return self.evidence.get("model") or None
+
+    @property
+    def predates_undefined_marks(self) -> bool:
+        """Whether the first release's CPU recorded this. It left undefined words unwritten."""
+        return self.evidence.get("backend") == "cpu" and "data" not in self.evidence
 
     @property
     def only_blocks(self) -> str | None:

@@ -22,7 +22,7 @@ from ptxsplice.source import Fault, PtxspliceError
 from ptxsplice.source.files import StrPath, protect_inputs
 from ptxsplice.source.heap import collector_paused
 
-_EVIDENCE = ("inputs", "backend", "device", "model", "toolchain")
+_EVIDENCE = ("inputs", "data", "backend", "device", "model", "toolchain")
 
 
 @dataclass
@@ -98,7 +98,9 @@ def record(
     evidence = _evidence(plan, kernels, result, control is not None, absent) | {"fault": fault}
     if reference is not None:
         _require_same_inputs(reference, evidence)
-        evidence |= {"replay": reference.evidence.get("module", "a bare dump"), "outputs": ""}
+        # What a replayed run leaves in its buffers is not the kernel's own result.
+        evidence = {key: value for key, value in evidence.items() if not key.startswith("output")}
+        evidence["replay"] = reference.evidence.get("module", "a bare dump")
     whole = plan.outputs and reference is None and not fault
     kept = archive.opened(result).outputs if outputs and whole else {}
     dump = Dump(sites, kept, {key: value for key, value in evidence.items() if value})
@@ -228,12 +230,14 @@ def _require_same_inputs(reference: Dump, evidence: dict[str, str]) -> None:
 def _evidence(
     plan: Plan, kernels: Sequence[_Kernel], result: Result, checked: bool, absent: Sequence[str]
 ) -> dict[str, str]:
-    digest = hashlib.sha256(repr(sorted(digests_of(result).items())).encode())
+    digests = digests_of(result)
+    digest = hashlib.sha256(repr(sorted(digests.items())).encode())
     return {
         "entry": ", ".join(kernel.found.function.name for kernel in kernels),
         "module": hashlib.sha256(plan.open_module().text.encode()).hexdigest(),
         **{key: getattr(result.evidence, key) for key in _EVIDENCE},
         "outputs": digest.hexdigest(),
+        **{f"output {name}": value for name, value in digests.items()},
         "checked": "outputs unchanged by probes" * checked,
         "absent": ",".join(absent),
     }

@@ -11,7 +11,7 @@ import numpy as np
 
 from ptxsplice import oracle
 from ptxsplice.analysis.phases import Phase
-from ptxsplice.compare import Comparison, Finding, Tolerance, compare
+from ptxsplice.compare import Comparison, Tolerance
 from ptxsplice.dump import Dump
 from ptxsplice.ir.model import Module
 from ptxsplice.oracle.probed_run import launches_of
@@ -20,6 +20,7 @@ from ptxsplice.probes.buffer_reading import is_undefined_store
 from ptxsplice.probes.sites import Sites
 from ptxsplice.recipe import reference
 from ptxsplice.recipe.coverage import Coverage
+from ptxsplice.recipe.judging import Contest, judge
 from ptxsplice.recipe.model import Recipe
 from ptxsplice.recipe.outcome import Outcome, Runner, writable_variables
 from ptxsplice.recipe.splicing import Spliced
@@ -121,29 +122,8 @@ class Trial:
 
     def judge(self, expected: Dump, found: Dump, tolerance: Tolerance) -> Comparison:
         """`found` is exactly what is to be compared."""
-        expected = expected.select([*found.sites, *found.outputs])
-        comparison = compare(expected, found, tolerance=tolerance, other_model=True)
-        culprit = comparison.culprit
-        if culprit and culprit.name in found.sites and not _is_sure(culprit.findings):
-            detailed = self._with_operands(expected, culprit.name)
-            again = compare(
-                detailed, found, sites=[culprit.name], tolerance=tolerance, other_model=True
-            )
-            culprit.findings = next(s.findings for s in again.sites if s.name == culprit.name)
-        notes = list(comparison.notes)
-        if not comparison.equal and expected.model is None:
-            notes.append(f"the dump names no arithmetic model; if not {found.model}, give --model")
-        return replace(comparison, names=("the original", "the spliced kernel"), notes=notes)
-
-    def _with_operands(self, expected: Dump, phase: str) -> Dump:
-        """With a phase's A, B and C from the original, a diagnosis can name a missing term."""
-        try:
-            more = self.record(self.spliced.original.module, expected, [phase], operands="ABC")
-        except PtxspliceError:  # not every operand is held in registers
-            return expected
-        if more[phase].tobytes() != expected[phase].tobytes():
-            return expected
-        return replace(expected, sites=more.sites | expected.sites)
+        kernels = self.spliced.original, self.spliced.module
+        return judge(Contest(self.plan, *kernels, self.recipe.policy, expected, found), tolerance)
 
     def checkable(self, dump: Dump, phases: Sequence[Phase]) -> tuple[list[str], dict[str, str]]:
         """The phases that both the dump and the spliced kernel have, and why the others lack."""
@@ -164,7 +144,6 @@ class Trial:
         module: Module,
         expected: Dump,
         names: list[str],
-        operands: str = "",
         replay: bool = False,
     ) -> Dump:
         """A bare dump does not say which blocks it holds: the recipe's, or else the first ones."""
@@ -174,7 +153,6 @@ class Trial:
             module=module,
             entry=self.spliced.original.name,
             phases=names,
-            operands=operands,
             blocks=first.blocks or self.recipe.blocks or range(len(first.data)),
             policy=self.recipe.policy,
             backend=self.backend,
@@ -186,7 +164,3 @@ class Trial:
 
 def is_reached(phase: str, *dumps: Dump) -> bool:
     return any(np.any(dump.sites[phase].mask) for dump in dumps)
-
-
-def _is_sure(findings: Sequence[Finding]) -> bool:
-    return bool(findings) and findings[0].certain

@@ -124,14 +124,14 @@ def _held_to(
     exact &= dump.model == now.model
     comparison = trial.judge(dump, now, _EXACT if exact else tolerance)
     changed = [site for site in comparison.sites if site.status in ("differs", "shape")]
-    if not changed:
+    if not (changed or (exact and comparison.objections)):
         return None
     why = "the dump was recorded from another version of the module, with other results"
     why = "the dump is of this module, but the original gives other results here" if own else why
     why += "; record it again with --record, or check with --fresh"
-    if exact:
+    if exact and changed:
         changed[0].problem = why
-    notes = comparison.notes + [why] * (not exact)
+    notes = comparison.notes + [why] * (not (exact and changed))
     names = "the dump", "the original, run now"
     return _Findings(dump, now), replace(comparison, names=names, notes=notes)
 

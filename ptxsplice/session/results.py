@@ -31,6 +31,7 @@ class Evidence:
     launches: int
     seconds: tuple[float, ...]  # of each launch, on the device
     types: Mapping[str, str]  # of the outputs, since NumPy has no bf16 or fp8
+    data: str = ""  # as `inputs`, but without grids, blocks and clusters
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **asdict(self), "seconds": list(self.seconds)}

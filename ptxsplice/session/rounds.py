@@ -49,6 +49,7 @@ class Session:
         self._seconds: list[float] = []
         self._input_hashes: dict[str, str] = {}
         self._history = hashlib.sha256()
+        self._data_history = hashlib.sha256()  # the same, without the shapes of launches
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
             self._entries = {launch: self.plan.entry(launch) for launch in self.plan.launches}
@@ -102,9 +103,10 @@ class Session:
             except BaseException:
                 self.close()  # half a launch is no result, on either backend
                 raise
-            self._note(launch.grid, launch.block, self._bindings.hashed(*launch.args))
+            hashed = self._bindings.hashed(*launch.args)
+            self._note(hashed, shape=(launch.grid, launch.block))
             if launch.cluster not in (None, required_cluster(entry) or (1, 1, 1)):
-                self._note("cluster", launch.cluster)
+                self._note(shape=("cluster", launch.cluster))
 
     def read(self, name: str) -> Array:
         """A copy of a buffer, resident, image or variable; bf16 as uint16, fp8 as uint8."""
@@ -128,6 +130,7 @@ class Session:
         return Evidence(
             module=self._module_hash,
             inputs=self._history.hexdigest(),
+            data=self._data_history.hexdigest(),
             input_hashes=dict(self._input_hashes),
             backend=device["backend"],
             device=device["device"],
@@ -219,5 +222,7 @@ class Session:
         self._input_hashes[name] = hashlib.sha256(data.data).hexdigest()
         self._note(name, self._input_hashes[name])
 
-    def _note(self, *event: object) -> None:
-        self._history.update(json.dumps(event, sort_keys=True).encode())
+    def _note(self, *event: object, shape: tuple[object, ...] = ()) -> None:
+        self._history.update(json.dumps((*shape, *event), sort_keys=True).encode())
+        if event:
+            self._data_history.update(json.dumps(event, sort_keys=True).encode())

@@ -167,9 +167,10 @@ def test_results_carry_evidence_and_types(run):
 @pytest.mark.parametrize("type", ["f16", "f32"])
 def test_each_reported_tolerance_passes_and_a_tighter_one_fails(run, type):
     a, b = dump(product(), type), dump(product() * 1.003, type)
-    options = re.findall(r"(--\w+) ([\d.e+-]+)", run(a, b).stdout.splitlines()[-1])
-    assert [option for option, _ in options] == ["--ulp", "--atol", "--rtol"]
-    for option, value in options:
+    assert not re.search("would pass|--atol|Rounding only", run(a, b).stdout)
+    limits = json.loads(run(a, b, "--json").stdout)["would_pass"]
+    assert list(limits) == ["ulp", "atol", "rtol"]
+    for option, value in ((f"--{name}", value) for name, value in limits.items()):
         tighter = int(value) - 1 if option == "--ulp" else float(value) * 0.95
         assert [run(a, b, option, x).exit_code for x in (value, tighter)] == [0, 1]
 
@@ -190,6 +191,16 @@ def test_special_values():
         Tolerance(atol=float("nan"))
 
 
+def test_rtol_is_a_share_of_the_reference():
+    def equal(a, b, **limits):
+        return compare({"c": [a]}, {"c": [b]}, tolerance=Tolerance(**limits)).equal
+
+    assert equal(2.0, 1.0, rtol=0.5)
+    assert not equal(1.0, 2.0, rtol=0.5)
+    assert equal(1.0, 2.0, rtol=0.5, atol=0.5)
+    assert not equal(1.0, 2.0, rtol=0.5, atol=0.49)
+
+
 def test_large_integers_are_not_rounded_into_agreement():
     a, b = (Dump({}, {"c": Site(np.array([2**62 + x], np.int64))}) for x in (0, 3))
     assert not compare(a, b, tolerance=Tolerance(atol=2)).equal
@@ -208,7 +219,7 @@ def test_statistics_of_each_site():
     (report,) = comparison.sites
     assert (report.differing, report.nan_a, report.nan_b) == (96, 0, 96)
     assert report.share == 96 / wrong.size
-    assert "no tolerance would pass" in str(comparison)
+    assert comparison.would_pass is None
     json.dumps(comparison.to_json(), allow_nan=False)
 
 

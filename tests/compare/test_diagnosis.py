@@ -150,25 +150,72 @@ def test_a_pass_that_adds_nothing(type, visit):
     right = passes()
     wrong = right.copy()
     wrong[:, :, visit:] -= np.diff(right, axis=2, prepend=0)[:, :, [visit]]
-    only_cause(dump(right, type), dump(wrong, type), "missing_k_step", f"visit {visit}")
+    found = only_cause(dump(right, type), dump(wrong, type), "missing_k_step", f"visit {visit}")
+    assert found.certain == (visit < 3)  # the last visit alone may only be a stale probe
+    a, b = dump(right, type, outputs="one"), dump(wrong, type, outputs="two")
+    assert only_cause(a, b, "missing_k_step").certain
+
+
+def test_a_loss_that_does_not_last_is_no_certain_k_step():
+    stale = passes()
+    stale[:, :, 1] = stale[:, :, 0]
+    a, b = dump(passes(), outputs="one"), dump(stale, outputs="two")
+    assert not only_cause(a, b, "missing_k_step", "Likely").certain
+
+
+@pytest.mark.parametrize(
+    ("visits", "kind"),
+    [
+        ([0, 0, 1, 1, 2, 2, 3, 3], "repeated_probe"),
+        ([0, 1, 2, 3, 3], "repeated_probe"),
+        ([1, 3], "skipped_probe"),
+        ([3], "skipped_probe"),
+        ([0, 0, 1, 2], "early_probe"),
+    ],
+)
+def test_a_misplaced_probe_is_no_missing_k_step(visits, kind):
+    assert only_cause(dump(passes()), dump(passes()[:, :, visits]), kind).certain
+
+
+def test_visits_that_do_not_line_up_prove_no_arithmetic():
+    wrong = 2 * passes()[:, :, [0, 0, 1, 2, 3]]
+    assert not only_cause(dump(passes()), dump(wrong), "constant_factor", "visits").certain
+
+
+def test_equal_outputs_contradict_a_missing_term():
+    a, b = dump(product() + 3, outputs="same"), dump(product(), outputs="same")
+    assert not only_cause(a, b, "missing_bias", "outputs agree").certain
+    a, b = dump(passes(), outputs="same"), dump(passes()[:, :, :3], outputs="same")
+    only_cause(a, b, "skipped_probe")
+    assert "outputs are identical" in str(compare(a, b))
+
+
+def test_elements_that_a_rule_leaves_out_keep_it_from_being_certain():
+    wrong = 2 * product()
+    wrong[0, 0, 0, 0, 0] = np.nan
+    assert not only_cause(dump(product()), dump(wrong), "constant_factor", "not finite").certain
 
 
 def test_a_loop_that_stops_early():
-    only_cause(dump(passes()), dump(passes()[:, :, :3]), "missing_k_step", "3 passes", "makes 4")
+    a, b = dump(passes(), outputs="one"), dump(passes()[:, :, :3], outputs="two")
+    assert not only_cause(a, b, "missing_k_step", "3 passes", "makes 4").certain
+    starts = np.concatenate([0 * product(), passes()[:, :, :3]], axis=2)
+    a.sites["P1.C"] = b.sites["P1.C"] = site(starts, operand="c")
+    assert only_cause(a, b, "missing_k_step", "3 passes", "makes 4").certain
 
 
-def test_another_order_of_summation_is_rounding_only():
+def test_another_order_of_summation_may_be_rounding():
     a, b = (side.astype(np.float32) for side in operands())
     backwards = sum(a[..., k, None] * b[..., None, k, :] for k in reversed(range(64)))
     only_cause(dump(product()), dump(backwards), "rounding")
 
 
-def test_a_last_bit_is_rounding_only():
+def test_a_last_bit_is_never_called_rounding_for_certain():
     a = dump(product(), "f16")
-    only_cause(a, with_words(a, lambda w: w ^ 1), "rounding")
+    assert not only_cause(a, with_words(a, lambda w: w ^ 1), "rounding", "--rounding").certain
 
 
-def test_a_narrower_accumulator_is_rounding_only():
+def test_a_narrower_accumulator_is_named():
     a = product().astype(np.float32)
     only_cause(dump(a), dump(a.astype(np.float16)), "rounding", "f16")
 
@@ -226,7 +273,7 @@ def test_a_large_result_is_diagnosed_from_a_sample(monkeypatch):
     monkeypatch.setattr("ptxsplice.compare.sample._MOST_WORDS", 200)
     right = product().astype(np.float32)
     a, b = (Dump({}, {"c": Site(values)}) for values in (right, right * 3))
-    only_cause(a, b, "constant_factor", "3 times")
+    assert not only_cause(a, b, "constant_factor", "3 times", "sample").certain
 
 
 def test_one_ulp_beside_an_overflow_is_rounding_and_no_factor():

@@ -1,3 +1,4 @@
+import contextlib
 import io
 import json
 import zipfile
@@ -99,6 +100,40 @@ def test_a_damaged_file_gives_only_our_error(tmp_path, offset, flip):
     except PtxspliceError:
         return
     assert all(np.array_equal(found[name], load(STORED)["P1"]) for name in found)
+
+
+def test_no_flipped_bit_of_the_directory_changes_what_is_read(tmp_path):
+    sound, path = STORED.read_bytes(), tmp_path / "damaged.npz"
+    expected = load(STORED)
+    for bit in range(8 * sound.index(b"PK\x01\x02"), 8 * len(sound)):
+        data = bytearray(sound)
+        data[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(data)
+        with contextlib.suppress(PtxspliceError):
+            found = load(path)
+            assert found.evidence == expected.evidence
+            for field in "data", "written", "order":
+                assert np.array_equal(*(getattr(d.sites["P1"], field) for d in (found, expected)))
+
+
+def test_a_shape_that_was_made_smaller_does_not_skip_the_checksum(tmp_path):
+    np.savez(tmp_path / "c.npz", c=np.arange(90000))
+    data = (tmp_path / "c.npz").read_bytes()
+    (tmp_path / "c.npz").write_bytes(data.replace(b"(90000,)", b"(10000,)"))
+    with pytest.raises(PtxspliceError, match="longer"):
+        load(tmp_path / "c.npz")
+
+
+def test_a_dump_without_its_description_is_refused(tmp_path):
+    np.savez(tmp_path / "d.npz", **{k: v for k, v in np.load(STORED).items() if k != "_dump"})
+    with pytest.raises(PtxspliceError, match="description"):
+        load(tmp_path / "d.npz")
+
+
+def test_a_dump_that_lost_a_site_equals_nothing(tmp_path):
+    path = rewritten(tmp_path, lambda _, header: header["sites"].update(P2=header["sites"]["P1"]))
+    assert (compare(path, path).equal, compare(path, path).first.site) == (False, "P2")
+    assert compare(path, path, sites="P1")
 
 
 def test_matrices_hold_nan_where_nothing_was_written():

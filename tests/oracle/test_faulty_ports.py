@@ -19,7 +19,7 @@ def test_an_undefined_output_is_a_fault_but_its_phase_is_found(tmp_path):
     assert "outputs not checked" in done.stdout
     found = compare_dumps(record(plan(TWO_PHASES), outputs=True), tmp_path / "port.npz")
     assert (found.first.site, found.first.b_bits) == ("P2", None)
-    assert any("%unset" in note for note in found.notes)
+    assert any("%unset" in note for note in found.objections)
 
 
 def test_other_faults_end_the_run_unless_the_checks_are_off(monkeypatch):
@@ -27,7 +27,7 @@ def test_other_faults_end_the_run_unless_the_checks_are_off(monkeypatch):
     with pytest.raises(Fault, match="undefined"):
         record(branching)
     monkeypatch.setenv("PTXSPLICE_CHECKS", "0")
-    assert compare_dumps(record(plan(TWO_PHASES)), record(branching))
+    assert compare_dumps(record(plan(TWO_PHASES)), record(branching), sites="all")
 
 
 def test_results_in_other_registers_are_traced_to_their_phase():

@@ -1,0 +1,131 @@
+"""Compare a port's run with the original's, running the original again where that tells more."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ptxsplice import oracle
+from ptxsplice.compare import Comparison, SiteReport, Tolerance, compare
+from ptxsplice.compare.undefined import with_undefined
+from ptxsplice.dump import Dump
+from ptxsplice.ir.model import Function, Module
+from ptxsplice.numerics.tensor_core import MODELS
+from ptxsplice.plan import Plan
+from ptxsplice.source import PtxspliceError
+
+_NAMES = "the original", "the spliced kernel"
+_DISTINCT_MODELS = [model for model in reversed(MODELS) if model not in ("sm_86", "sm_100")]
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The two kernels, and what a run of each left. `expected` may be a stored dump."""
+
+    plan: Plan
+    original: Function
+    port: Module
+    policy: str
+    expected: Dump
+    found: Dump  # exactly what is to be compared
+
+    def rerun(self, module: Module, phases: Sequence[str], **options: Any) -> Dump:
+        """Some phases of the same blocks, by default on the CPU with the port's arithmetic."""
+        options.setdefault("model", self.found.model)
+        return oracle.record(
+            self.plan,
+            module=module,
+            entry=self.original.name,
+            phases=phases,
+            blocks=self.found.blocks,
+            policy=self.policy,
+            check=False,
+            **options,
+        )
+
+
+def judge(contest: Contest, tolerance: Tolerance) -> Comparison:
+    found = contest.found
+    expected = contest.expected.select([*found.sites, *found.outputs])
+    comparison = _compared(expected, found, tolerance)
+    if _may_be_padding(comparison, expected, found):
+        with contextlib.suppress(PtxspliceError):  # the CPU may lack one of its instructions
+            witness = contest.rerun(contest.original.module, list(found.sites))
+            expected = with_undefined(expected, witness)
+            comparison = _compared(expected, found, tolerance)
+    contest = replace(contest, expected=expected)
+    culprit, notes = comparison.culprit, list(comparison.notes)
+    if culprit and culprit.name in found.sites:
+        notes += _other_models(contest, culprit)
+        if not (culprit.findings and culprit.findings[0].certain):
+            _diagnose_with_operands(contest, culprit, tolerance)
+    if comparison.equal and any(site.differing for site in comparison.sites):
+        notes.append("a tolerance passes small mistakes too; --rounding tells them from rounding")
+    return replace(comparison, names=_NAMES, notes=notes, advises=comparison.equal)
+
+
+def _compared(expected: Dump, found: Dump, tolerance: Tolerance) -> Comparison:
+    return compare(expected, found, tolerance=tolerance, other_model=True)
+
+
+def _may_be_padding(comparison: Comparison, expected: Dump, found: Dump) -> bool:
+    """Only a CPU run of this release says which of the original's words are undefined."""
+    knows = expected.evidence.get("backend") == "cpu" and not expected.predates_undefined_marks
+    return not knows and any(not s.passed and s.name in found.sites for s in comparison.sites)
+
+
+def _diagnose_with_operands(contest: Contest, culprit: SiteReport, tolerance: Tolerance) -> None:
+    """With a phase's A, B and C from the original, a diagnosis can name a missing term."""
+    expected, name = contest.expected, culprit.name
+    try:
+        more = contest.rerun(contest.original.module, [name], operands="ABC", model=expected.model)
+    except PtxspliceError:  # not every operand is held in registers
+        return
+    if more[name].shape != expected[name].shape:
+        return
+    if (more[name] == expected[name])[more.sites[name].mask].all():
+        a, b = (replace(side, sites=more.sites | side.sites) for side in (expected, contest.found))
+        again = _compared(a, b, tolerance)
+        culprit.findings = next(site.findings for site in again.sites if site.name == name)
+
+
+def _other_models(contest: Contest, culprit: SiteReport) -> Iterator[str]:
+    """Notes of any other tensor-core arithmetic under which the bits are equal."""
+    expected, found = contest.expected, contest.found
+    if expected.model is None:
+        for model in _models_giving(contest, expected, list(expected.sites), replayed=False):
+            yield f"the dump is equal under {model}, and not this run's: give --model {model}"
+            return
+        yield f"the dump names no arithmetic model; if not {found.model}, give --model"
+    if not any(finding.kind == "rounding" for finding in culprit.findings):
+        return
+    for model in _models_giving(contest, found, [culprit.name], replayed=True):
+        if "replay" not in found.evidence and _both_agree(contest, model):
+            yield f"equal under {model}: every bit matches with --model {model} --fresh"
+        else:
+            yield f"{culprit.name} alone is equal under {model}"
+        return
+
+
+def _models_giving(
+    contest: Contest, dump: Dump, phases: list[str], replayed: bool
+) -> Iterator[str]:
+    for model in (model for model in _DISTINCT_MODELS if model != contest.found.model):
+        with contextlib.suppress(PtxspliceError):  # that model lacks an instruction
+            replay = dump if replayed else None
+            other = contest.rerun(contest.original.module, phases, model=model, replay=replay)
+            if compare(other, dump, sites=phases, other_model=True):
+                yield model
+
+
+def _both_agree(contest: Contest, model: str) -> bool:
+    try:
+        original, port = (
+            contest.rerun(module, list(contest.found.sites), model=model)
+            for module in (contest.original.module, contest.port)
+        )
+    except PtxspliceError:
+        return False
+    return compare(original, port).equal
