@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ptxsplice.analysis.cfg import Cfg
 from ptxsplice.analysis.inflight import InFlight
@@ -17,8 +17,9 @@ from ptxsplice.ir.operands import Register, Variable
 
 if TYPE_CHECKING:
     from ptxsplice.analysis.addresses import Addresses
-    from ptxsplice.analysis.phases import Phase
     from ptxsplice.analysis.uniformity import Uniformity
+
+T = TypeVar("T")
 
 
 class Flow:
@@ -26,7 +27,7 @@ class Flow:
         self.function = function
         self.body = function.body
         self.instructions = self.body.instructions
-        self.phases: dict[str, list[Phase]] = {}  # by policy; `find_phases` fills it
+        self._remembered: dict[Hashable, Any] = {}
         self._addresses: dict[BlockShape, Addresses] = {}
         self._uniformity: dict[BlockShape, Uniformity] = {}
 
@@ -71,6 +72,13 @@ class Flow:
                 self.function, self.cfg, self.effects, self.reaching, shape
             )
         return self._uniformity[shape]
+
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """The result of an analysis that builds on these, such as the phases."""
+        if key not in self._remembered:
+            self._remembered[key] = compute()
+        found: T = self._remembered[key]
+        return found
 
     def _formals(self, variables: Iterable[Variable]) -> list[Register]:
         return [register for v in variables for register in self.body.formals.get(v, ())]

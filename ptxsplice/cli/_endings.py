@@ -8,12 +8,13 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 
 import click
 
 from ptxsplice.cli._common import print_json
-from ptxsplice.source import PtxspliceError
+from ptxsplice.source import PtxspliceError, PtxspliceWarning
 
 _SIGNALLED = 128  # plus the signal's number, as a shell reports it
 _CLOSED_PIPE = 13
@@ -34,7 +35,7 @@ def explained(context: click.Context) -> Iterator[None]:
         if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
             stream.reconfigure(errors="backslashreplace")  # a path may be in any script
     try:
-        with _unwinding_on_signals():
+        with _unwinding_on_signals(), _plain_warnings():
             yield
     except click.exceptions.Exit:
         raise
@@ -74,8 +75,25 @@ def _as_own(error: Exception) -> PtxspliceError:
 
 def _print_document(context: click.Context, error: PtxspliceError) -> None:
     facts = {"message": error.message, "location": error.location, "hint": error.hint}
+    facts["kind"] = error.kind
     with contextlib.suppress(OSError):  # standard output may be what failed
         print_json({**_VERDICTS.get(context.invoked_subcommand or "", {}), "error": facts})
+
+
+@contextlib.contextmanager
+def _plain_warnings() -> Iterator[None]:
+    """Each warning is one line, once, with no Python source."""
+    shown: set[str] = set()
+
+    def show(message: Warning | str, *_: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            click.echo(f"warning: {message}", err=True)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", PtxspliceWarning)
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
 
 
 @contextlib.contextmanager

@@ -192,6 +192,6 @@ def _check_with_ptxas(text: str, name: str, found: Review) -> None:
     except Unsupported as error:  # it is too old, which is no fault of the recipe
         found.notes.append(f"the text is not checked, since {error.message}")
     except PtxspliceError as error:
-        if "Special register" in error.message:
+        if error.kind == "special_register":
             error.hint = "mov a special register to a register first; ZLUDA takes that too"
         found.keep("ptxas", error)

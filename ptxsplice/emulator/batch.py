@@ -129,4 +129,4 @@ class Batch:
             f"block {tuple(map(int, where))}, thread {tuple(map(int, who))}"
         )
         detail = f": {finding.detail}" if finding.detail else ""
-        return Fault(message + detail, span, hint=finding.hint)
+        return Fault(message + detail, span, hint=finding.hint, kind=finding.kind)

@@ -12,11 +12,14 @@ Index = tuple[int, ...]
 class Finding(Exception):
     """Raised by an instruction; `lanes` are the threads at fault, of which the first is named."""
 
-    def __init__(self, what: str, lanes: Array, detail: str = "", *, hint: str) -> None:
+    def __init__(
+        self, what: str, lanes: Array, detail: str = "", *, hint: str, kind: str | None = None
+    ) -> None:
         super().__init__(what)
         self.what = what
         self.detail = detail
         self.hint = hint
+        self.kind = kind  # of the Fault that it becomes
         block, warp, item = first(lanes)[:3]
         # Matrix instructions spread any number of accesses over a warp's lanes.
         self.place = block, warp, item * 32 // lanes.shape[2]
@@ -31,7 +34,7 @@ def at(array: Array, index: Index) -> int:
     return int(array[tuple(min(i, n - 1) for i, n in zip(index, array.shape, strict=False))])
 
 
-def defined(value: Value, mask: Array, use: str) -> Array:
+def defined(value: Value, mask: Array, use: str, kind: str = "undefined") -> Array:
     """The bits of a value that is about to matter in the lanes of `mask`."""
     if not isinstance(value, Partial):
         return value
@@ -42,5 +45,6 @@ def defined(value: Value, mask: Array, use: str) -> Array:
             lanes,
             "it comes from " + ", or from ".join(value.origins),
             hint="write the register or the memory on every path before it is read",
+            kind=kind,
         )
     return value.bits

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
+from typing import NamedTuple
 
 from ptxsplice.ir import builders, declarations
 from ptxsplice.ir.builders import Builder
@@ -12,14 +13,19 @@ from ptxsplice.ir.constants import BadOperand, whole_number
 from ptxsplice.ir.model import Body, Function, Instruction, Opcode, Scope
 from ptxsplice.ir.names import Names
 from ptxsplice.ir.operands import Label, Register, Symbol, Variable, Vector
-from ptxsplice.ir.thinning import thin
-from ptxsplice.source import PtxspliceError, Source, Span, limits
+from ptxsplice.ir.repeats import without_repeats
+from ptxsplice.source import PtxspliceError, Source, Span, Unsupported, limits
 from ptxsplice.source.heap import collector_paused
 from ptxsplice.syntax import grammar, nodes, scan, shapes
 
 _Match = re.Match[str]
 _Shapes = dict[str, Builder | None]
 _SHAPES: dict[str, _Shapes] = {}  # by builders.context_of
+
+
+class Undecoded(NamedTuple):
+    opcode: str
+    why: Unsupported
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -39,16 +45,28 @@ def parse_body(function: Function) -> Body:
         return _Reader(function, function.body_span).read()
 
 
-def check_body(function: Function, span: Span) -> set[str]:
-    """Raise what `parse_body` would, in a fraction of the time. Returns the body's opcodes."""
-    if thinned := thin(span.text):
-        reader = _Reader(function, Span(Source(thinned.text), 0, len(thinned.text)))
+def check_body(function: Function, span: Span) -> list[Undecoded]:
+    """Raise what `parse_body` would, in a fraction of the time. Returns why instructions cannot
+    be decoded, once for each opcode and count of operands."""
+    if short := without_repeats(span.text):
+        reader = _Reader(function, Span(Source(short.text), 0, len(short.text)))
         with collector_paused(), contextlib.suppress(PtxspliceError):  # to be located below
             body = reader.read()
             ranges = {stem: declared.count for stem, declared in reader.names.plain.items()}
-            if thinned.ranges.items() <= ranges.items():
-                return {each.opcode.text for each in body.instructions}
-    return {each.opcode.text for each in parse_body(function).instructions}
+            if short.ranges.items() <= ranges.items() and not _undecoded(body):
+                return []
+    return _undecoded(parse_body(function))
+
+
+def _undecoded(body: Body) -> list[Undecoded]:
+    forms = {(each.opcode.text, len(each.operands)): each for each in reversed(body.instructions)}
+    errors = []
+    for instruction in sorted(forms.values(), key=lambda each: each.index):
+        try:
+            _ = instruction.operation
+        except Unsupported as error:
+            errors.append(Undecoded(instruction.opcode.text, error))
+    return errors
 
 
 class _Reader:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ptxsplice import isa
 from ptxsplice.ir import modules
-from ptxsplice.ir.loading import load, load_all
+from ptxsplice.ir.loading import load, load_all, too_new
 from ptxsplice.ir.model import Module
 from ptxsplice.source import PtxspliceError
 from ptxsplice.source.files import StrPath
@@ -19,7 +19,8 @@ class FileCheck(NamedTuple):
     ok: bool
     entries: list[str]
     error: str | None
-    unknown: list[str]  # opcodes that parse, but that the ISA does not have
+    unknown: list[str]  # opcodes that parse, but that the ISA lacks, or has with other operands
+    warnings: Sequence[str] = ()  # where each of those first is and why; a newer `.version`
 
 
 def check(*paths: StrPath) -> list[FileCheck]:
@@ -38,12 +39,18 @@ def fmt(module: StrPath | Module, *, comments: bool = False) -> str:
 
 def _check_file(path: Path) -> FileCheck:
     entries: list[str] = []
-    opcodes: set[str] = set()
+    unknown: set[str] = set()
+    warnings: dict[str, PtxspliceError] = {}  # by message: an unrolled loop repeats its faults
     try:
         for module in load_all(path):
             entries += (entry.name for entry in module.entries)
-            opcodes |= modules.check(module)
+            if newer := too_new(module):
+                warnings[newer] = PtxspliceError(newer)
+            for opcode, why in modules.check(module):
+                unknown.add(opcode)
+                warnings.setdefault(why.message, why)
     except PtxspliceError as error:
-        return FileCheck(str(path), False, entries, str(error), [])
-    unknown = sorted(opcode for opcode in opcodes if isa.known(opcode) is None)
-    return FileCheck(str(path), True, entries, None, unknown)
+        return FileCheck(str(path), False, entries, str(error), [], [])
+    return FileCheck(
+        str(path), True, entries, None, sorted(unknown), [*map(str, warnings.values())]
+    )

@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import warnings
 
 from ptxsplice.ir.model import Module
 from ptxsplice.ir.modules import index
-from ptxsplice.source import PtxspliceError, Source, limits
+from ptxsplice.isa.targets import LATEST
+from ptxsplice.source import PtxspliceError, PtxspliceWarning, Source, limits
 from ptxsplice.source.files import StrPath, decode, read_bytes
 from ptxsplice.syntax.scan import COMMENT, STRING
 
@@ -26,7 +28,25 @@ def parse(text: str, name: str = "<ptx>") -> Module:
 
 def load(path: StrPath) -> Module:
     """The module in a file."""
-    return _only(load_all(path), os.fspath(path))
+    module = _only(load_all(path), os.fspath(path))
+    warn_if_too_new(module)
+    return module
+
+
+def warn_if_too_new(module: Module) -> None:
+    if newer := too_new(module):
+        warnings.warn(newer, PtxspliceWarning, stacklevel=1)
+
+
+def too_new(module: Module) -> str | None:
+    """A warning, if the module's `.version` is later than the instruction table's."""
+    if module.version <= LATEST:
+        return None
+    given, known = ("{}.{}".format(*version) for version in (module.version, LATEST))
+    return (
+        f"{module.source.name} is PTX {given}, and ptxsplice knows PTX through {known}: it refuses "
+        "new instructions and modifiers, but cannot tell if an old one has a new meaning"
+    )
 
 
 def load_all(path: StrPath) -> list[Module]:

@@ -63,7 +63,7 @@ class Instruction:
             if len(self.operands) not in operation.signatures:
                 isa.signature(operation, [False] * len(self.operands))
         except Unsupported as error:
-            raise Unsupported(error.message, self.span, hint=error.hint) from None
+            raise Unsupported(error.message, self.span, hint=error.hint, kind=error.kind) from None
         return operation
 
     @property

@@ -6,7 +6,7 @@ import functools
 import re
 
 from ptxsplice.ir import declarations
-from ptxsplice.ir.bodies import check_body, parse_body
+from ptxsplice.ir.bodies import Undecoded, check_body, parse_body
 from ptxsplice.ir.constants import BadOperand, whole_number
 from ptxsplice.ir.model import Function, Module, Signature
 from ptxsplice.ir.names import module_word
@@ -125,17 +125,17 @@ def _parse_signature(function: Function) -> Signature:
     return Signature(formals(node.params), formals(node.returns), directives, params_end)
 
 
-def check(module: Module) -> set[str]:
-    """Parse all that the index left for later, keeping of the bodies only their opcodes."""
-    opcodes: set[str] = set()
+def check(module: Module) -> list[Undecoded]:
+    """Parse all that the index left for later, keeping of the bodies only what is not decoded."""
+    undecoded: list[Undecoded] = []
     for variable in module.variables.values():
         _ = variable.init
     for prototype in module.prototypes:
         grammar.parse(prototype, "item")
     for function in module.functions.values():
         if function.signature and function.body_span:
-            opcodes |= check_body(function, function.body_span)
+            undecoded += check_body(function, function.body_span)
     for section in module.sections:
         for _datum in shapes.section_data(section):
             pass
-    return opcodes
+    return undecoded

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ptxsplice.ir.loading import load_all
+from ptxsplice.ir.loading import load_all, warn_if_too_new
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.source import PtxspliceError, suggest
 from ptxsplice.source.files import StrPath
@@ -23,7 +23,9 @@ def open_function(where: StrPath | Module, entry: str | None = None) -> Function
     if isinstance(where, Module):
         return select_function(where, entry)
     path = Path(where)
-    return _select(load_all(_file_with(path, entry) if path.is_dir() else path), entry)
+    function = _select(load_all(_file_with(path, entry) if path.is_dir() else path), entry)
+    warn_if_too_new(function.module)
+    return function
 
 
 def select_function(module: Module, name: str | None = None) -> Function:

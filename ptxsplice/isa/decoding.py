@@ -20,6 +20,10 @@ _LISTS = {"space": "qualified_spaces", "layout": "layouts", "hint": "hints", "fl
 _NUMBERS = ("vector", "count")
 
 
+class _Unknown(Unsupported):
+    kind = "instruction"
+
+
 class _Misfit(Exception):
     """Why a row does not fit an opcode. Of several rows, the least distant speaks."""
 
@@ -33,7 +37,7 @@ def decode(opcode: str) -> Operation:
     head, *words = opcode.split(".")
     rows = [row for row in table.rows(head) if set(row.name.split(".")[1:]) <= set(words)]
     if not rows:
-        raise Unsupported(
+        raise _Unknown(
             f"{opcode} is no instruction of {_ISA}, so what it reads and writes is unknown",
             hint=suggest(opcode if table.rows(head) else head, table.names()),
         )
@@ -46,7 +50,7 @@ def decode(opcode: str) -> Operation:
             except _Misfit as misfit:
                 misfits.append(misfit)
     why = min(misfits, key=lambda misfit: misfit.distance).why
-    raise Unsupported(f"{opcode} is no instruction of {_ISA}: {why}", hint=_HINT)
+    raise _Unknown(f"{opcode} is no instruction of {_ISA}: {why}", hint=_HINT)
 
 
 def known(opcode: str) -> Operation | None:
@@ -63,7 +67,7 @@ def signature(operation: Operation, addresses: Sequence[bool]) -> tuple[Role, ..
     if not candidates:
         *fewer, most = map(str, sorted(operation.signatures))
         counts = f"{', '.join(fewer)} or {most}" if fewer else most
-        raise Unsupported(
+        raise _Unknown(
             f"{operation.text} takes {counts} operand{'s' * (counts != '1')}, not {len(addresses)}",
             hint=_HINT,
         )

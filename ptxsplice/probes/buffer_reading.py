@@ -45,7 +45,7 @@ def allow_undefined(device: Memory, address: int) -> None:
 
 def is_undefined_store(error: PtxspliceError) -> bool:
     """The one fault of a kernel that leaves its probes meaningful."""
-    return error.message.startswith("an undefined value reaches a store to buffer")
+    return error.kind == "undefined_store"
 
 
 class Geometry(NamedTuple):

@@ -3,21 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from ptxsplice.source.text import Span
+
+class Place(Protocol):
+    """What an error needs of a Span."""
+
+    @property
+    def location(self) -> str: ...
+    @property
+    def line(self) -> int: ...
+    def excerpt(self) -> str: ...
+
+
+class PtxspliceWarning(UserWarning):
+    """Something that a user should know, and that stops nothing."""
 
 
 class PtxspliceError(Exception):
-    """Bad input or bad usage: the cause, where it is, and what to do about it."""
+    """Bad input or bad usage: the cause, where it is, and what to do about it.
+
+    Code tells errors apart by `kind`, never by their messages.
+    """
 
     exit_code = 2
+    kind = "input"
 
-    def __init__(self, message: str, span: Span | None = None, *, hint: str | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        span: Place | None = None,
+        *,
+        hint: str | None = None,
+        kind: str | None = None,
+    ) -> None:
         super().__init__(message)
         self.message = message
         self.hint = hint
+        self.kind = kind or self.kind
         # Rendered now, so that an error crosses a process boundary without its whole file.
         self.location = span.location if span else None
         self.line = span.line if span else None
@@ -31,11 +54,14 @@ class PtxspliceError(Exception):
 class Unsupported(PtxspliceError):
     """Legal input that ptxsplice cannot handle, or about which it cannot prove enough."""
 
+    kind = "unsupported"
+
 
 class Fault(PtxspliceError):
     """A check ran and found a fault or an unmet demand."""
 
     exit_code = 1
+    kind = "fault"
 
 
 def suggest(word: str, choices: Iterable[str], most: int = 12) -> str:

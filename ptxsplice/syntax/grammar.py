@@ -205,7 +205,7 @@ def _explain(error: UnexpectedInput, span: Span) -> PtxspliceError:
         message = f"unexpected {found[:40]!r}" if found else "the statement is not complete"
         hint = _hint(expected, starts_line=not text[:at].rpartition("\n")[2].strip())
     where = Span(span.source, span.start + at, span.start + at + len(found))
-    return PtxspliceError(f"syntax error: {message}", where, hint=hint)
+    return PtxspliceError(f"syntax error: {message}", where, hint=hint, kind="syntax")
 
 
 def _hint(expected: set[str], starts_line: bool) -> str:

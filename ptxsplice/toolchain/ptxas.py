@@ -21,6 +21,7 @@ _OLDEST = 90  # every ptxas since 11.8 knows it, and it takes the PTX of all ear
 _THOR = (101, 110)  # one chip, before CUDA 13 and since; a ptxas knows only one of the names
 _TARGET = re.compile(r'//[^\n]*|/\*.*?\*/|"[^"\n]*"|\.target\b[^.]*?\bsm_(\d+)([af]?)', re.S)
 _DIAGNOSTIC = re.compile(r"^ptxas (?:.*?, line (\d+); )?(?:error|fatal)\s*: (.*)$", re.M)
+_KINDS = {"Unresolved extern": "unresolved_extern", "Special register": "special_register"}
 _MORE_DIAGNOSTICS = 5
 _HEADING = re.compile(r"(?:Compiling entry function '|Function properties for )([^\s']+)")
 _FIGURES = {
@@ -119,7 +120,7 @@ def assemble(
     try:
         cubin, log = _invoke(source, flags)
     except PtxspliceError as error:
-        if "Unresolved extern" not in error.message:
+        if error.kind != "unresolved_extern":
             raise
         (cubin, log), relocatable = _invoke(source, [*flags, "-c"]), True
     if use_cache:
@@ -183,8 +184,9 @@ def _refusal(source: Source, status: int, log: str) -> PtxspliceError:
     span = line_span(source, int(line)) if line else None
     if "Unsupported .version" in first or "is not defined for option" in first:
         hint = f"name a newer ptxas in {_VARIABLE}; {_VARIABLE}=none does without its checks"
-        return Unsupported(message, span, hint=hint)
-    return PtxspliceError(message, span, hint="correct the PTX")
+        return Unsupported(message, span, hint=hint, kind="old_ptxas")
+    kind = next((kind for words, kind in _KINDS.items() if words in log), "ptxas")
+    return PtxspliceError(message, span, hint="correct the PTX", kind=kind)
 
 
 def line_span(source: Source, line: int) -> Span:

@@ -4,9 +4,11 @@ import json
 import pytest
 
 from ptxsplice import ir
-from ptxsplice.ir.checking import check
+from ptxsplice.ir import modules
+from ptxsplice.ir.checking import check, fmt
 from ptxsplice.ir.operands import Address, Immediate, Relocation, Symbol, Vector
 from ptxsplice.ir.printer import show
+from ptxsplice.ir.sourcelines import source_line
 from ptxsplice.source import Edit, PtxspliceError
 from tests.support import HEADER, ROOT, cli, shared
 
@@ -179,7 +181,76 @@ def test_one_bad_file_does_not_stop_a_folder(tmp_path):
 def test_an_unknown_opcode_is_a_warning(tmp_path):
     (tmp_path / "k.ptx").write_text(f"{HEADER}.entry k() {{ frob.b32; ret; }}")
     result = cli("check", tmp_path)
-    assert (result.exit_code, "frob.b32 is no known instruction" in result.stderr) == (0, True)
+    assert (result.exit_code, "frob.b32 is no instruction" in result.stderr) == (0, True)
+    assert cli("check", tmp_path, "--strict").exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("statement", "why"),
+    [
+        ("add.frob.s32 r, r, r", ".frob is no modifier of add"),
+        ("add.rn.rz.f32 r, r, r", ".rz conflicts with another modifier"),
+        ("ld.global.shared.u32 r, [r]", ".shared conflicts"),
+        ("mul.s32 r, r, r", "it needs ."),
+        ("add.b32 r, r, r", "add has no form for .b32"),
+        ("add.s32 r, r", "add.s32 takes 3 operands, not 2"),
+        ("atom.cas.b32 r, [r], r", "takes 4 operands, not 3"),
+        ("bar.sync 0, 32, 1", "takes 1 or 2 operands, not 3"),
+    ],
+)
+def test_what_cannot_be_decoded_is_reported_and_stops_analyses(tmp_path, statement, why):
+    path = tmp_path / "k.ptx"
+    path.write_text(f"{HEADER}.entry k() {{ .reg .b32 r;\nmov.b32 r, 1;\n{statement};\nret; }}")
+    (found,) = check(path)
+    assert found.ok and found.unknown == [statement.split()[0]]
+    assert found.warnings[0].startswith(f"{path}:6:1: ") and why in found.warnings[0]
+    refused = cli("abi", path, "--region", "L5..L5", "--json")
+    assert refused.exit_code == 2 and why in refused.stderr
+    assert json.loads(refused.stdout)["error"]["kind"] == "instruction"
+
+
+def test_a_newer_version_is_a_warning(tmp_path):
+    path = tmp_path / "k.ptx"
+    path.write_text(HEADER.replace("8.7", "12.0") + ".entry k() { ret; }")
+    for command in ("check", "phases"):
+        result = cli(command, path)
+        assert result.exit_code == 0 and result.stderr.count("warning: ") == 1
+        assert "is PTX 12.0, and ptxsplice knows PTX through 9.5" in result.stderr
+
+
+NEWER = """.version 9.5
+.target sm_107a
+.address_size 64
+.file 1 "a"
+.file 2 "b"
+.entry k() .language "cuda c++", 3 .minperctamemory 128
+{
+.reg .b32 r<5>; .reg .b64 d;
+.loc 1 7 1
+.loc_intermediate 2 1 1
+mov.u32 r0, %perctamemorysize;
+tcgen05.ld.red.spcompress.sync.aligned.32x32b.x4.max.sp::2:4.f32.b2 {r1}, {r2, r3}, r4, [r0];
+}
+.nv_intermediate_source_section {
+.code_block {
+.ir_name: "tile ir"
+.sourceFileName: 2
+.source_begin
+# no PTX: } .entry x // "
+.source_end
+}
+}
+"""
+
+
+def test_the_directives_and_modifiers_of_ptx_9_4():
+    module = ir.parse(NEWER)
+    assert not modules.check(module)
+    last = module.functions["k"].body.instructions[-1]
+    assert (last.results, source_line(last).line) == (3, 7)
+    printed = fmt(module)
+    assert fmt(ir.parse(printed)) == printed and printed.count("no PTX") == 1
+    assert printed.endswith(NEWER[NEWER.index(".nv_inter") :])
 
 
 def test_the_external_modules():

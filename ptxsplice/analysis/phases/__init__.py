@@ -30,10 +30,7 @@ def find_phases(function: Function, policy: str = "dataflow") -> list[Phase]:
     """
     if policy not in POLICIES:
         raise PtxspliceError(f"no phase policy {policy!r}", hint=suggest(policy, POLICIES))
-    found = flow(function).phases
-    if policy not in found:
-        found[policy] = _find(function, policy)
-    return list(found[policy])
+    return list(flow(function).remembered(("phases", policy), lambda: _find(function, policy)))
 
 
 def select(phases: Sequence[Phase], text: str) -> list[Phase]:

@@ -68,7 +68,7 @@ class Region:
 
     def store(self, offsets: Array, value: Value, mask: Array) -> None:
         tolerated = self.allows_undefined and isinstance(value, Partial)
-        bits = defined(value, mask & (not tolerated), f"a store to {self.name}")
+        bits = defined(value, mask & (not tolerated), f"a store to {self.name}", "undefined_store")
         size = bits.itemsize * bits.shape[3]
         index = checked(offsets, size, mask, self.extents, "store") // size
         _scatter(self.data, index, bits, mask)

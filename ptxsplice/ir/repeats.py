@@ -11,7 +11,7 @@ import re
 from typing import NamedTuple
 
 _COMMENT = re.compile(r"//[^\n]*+")
-_NOT_THINNED = re.compile(r'"(?!\w*";)[^;]|\#')  # strings other than `.pragma "word";`, and #line
+_UNUSUAL = re.compile(r'"(?!\w*";)[^;]|\#')  # strings other than `.pragma "word";`, and #line
 _RANGE = re.compile(r"\.reg[ \t]++\.\w++[ \t]++(%[a-z]++)<([1-9]\d{0,8})>;", re.ASCII)
 _PLAIN = r"[^{};:]*+(?:::[^{};:]*+)*+"
 _INSIDE = rf"{_PLAIN}(?:\{{[^{{}};]*+\}}{_PLAIN})*+;"
@@ -23,17 +23,17 @@ _UNIT = re.compile(
 )
 
 
-class Thinned(NamedTuple):
+class Shortened(NamedTuple):
     text: str
     ranges: dict[str, int]  # holds only if nothing else is declared under these stems
 
 
-def thin(text: str) -> Thinned | None:
+def without_repeats(text: str) -> Shortened | None:
     """None where a body has something unusual, and must be read in full."""
     if "/*" in text or "@@" in text:
         return None
     text = _COMMENT.sub("", text)
-    if ('"' in text or "#" in text) and _NOT_THINNED.search(text):
+    if ('"' in text or "#" in text) and _UNUSUAL.search(text):
         return None
     ranges = {stem: int(count) for stem, count in _RANGE.findall(text)}
     for stem, count in ranges.items():
@@ -50,7 +50,7 @@ def thin(text: str) -> Thinned | None:
                 seen.add(repeatable)
             elif other:  # a declaration or a brace, after which a name may mean something else
                 seen = set()
-    return Thinned("\n".join(kept), ranges)
+    return Shortened("\n".join(kept), ranges)
 
 
 @functools.lru_cache(maxsize=64)
