@@ -39,6 +39,13 @@ class Barriers:
                 self._open[rank, name] = _Barrier(self._warps, self._ranks == rank)
             self._arrive(self._open[rank, name], own, threads, hold, votes)
 
+    def pass_together(self, lanes: Array) -> bool:
+        """Take whole blocks through a barrier of all their threads, if that is all it takes."""
+        if self._open or lanes.size > len(lanes) or self._ranks.size > 1:
+            return False
+        self._ordering.acquire(lanes[..., 0], np.full((1, 1), self._ordering.now, np.int32))
+        return True
+
     def _arrive(
         self, barrier: _Barrier, lanes: Array, threads: Array, hold: bool, votes: Array
     ) -> None:

@@ -35,6 +35,7 @@ from ptxsplice.source import PtxspliceError, Unsupported
 
 Numbers = Callable[[Group], Array]
 _SPACES = ("global", "shared", "local", "const", "param")
+_INT64 = np.dtype(np.int64)
 _SLOTS = {"shared": SHARED_SLOT, "local": LOCAL_SLOT, "param": PARAM_SLOT}
 
 
@@ -108,8 +109,11 @@ class Decoder:
             return lambda group, value: group.registers.__setitem__(operand, value)
         signed = np.dtype(f"i{given.itemsize}") if type[0] == "s" else given
 
+        def widen(bits: Array) -> Array:
+            return (bits if signed is given else bits.view(signed)).astype(held)
+
         def extend(group: Group, value: Value) -> None:
-            group.registers[operand] = moved(lambda bits: bits.view(signed).astype(held), value)
+            group.registers[operand] = moved(widen, value)
 
         return extend
 
@@ -163,10 +167,13 @@ class Decoder:
             return lambda group: start(group) + offset
         wide = base.bits == 64 and space in ("global", "generic")
         read = self.control(base, "u64" if wide else f"u{min(base.bits, 32)}", "an address")
+        if wide and not operand.offset:
+            return lambda group: read(group).view(_INT64)
         if wide:
-            return lambda group: read(group).view(np.int64) + offset
-        narrow = offset.astype(np.uint32)
-        return lambda group: (read(group) + narrow).astype(np.int64)
+            step = offset.reshape(())
+            return lambda group: read(group).view(_INT64) + step
+        narrow = offset.astype(np.uint32).reshape(())
+        return lambda group: (read(group) + narrow).astype(_INT64)
 
     def generic_base(self, space: str) -> int:
         """What turns an address in a space into a generic one."""

@@ -16,6 +16,7 @@ from ptxsplice.emulator import scalar
 from ptxsplice.emulator.batch import Batch
 from ptxsplice.emulator.program import Code
 from ptxsplice.emulator.values import (
+    EVERY,
     NONE,
     Array,
     Partial,
@@ -129,9 +130,11 @@ class Group:
         """The group's lanes that are chosen, and the rest. One of the two is this object."""
         if chosen.size == 1:
             return (self, None) if chosen.item() else (None, self)
-        inside, outside = as_mask(self.lanes & chosen), as_mask(self.lanes & ~chosen)
-        if inside is NONE or outside is NONE:
-            return (None, self) if inside is NONE else (self, None)
+        inside = as_mask(chosen if self.lanes is EVERY else self.lanes & chosen)
+        if inside is NONE:
+            return None, self
+        if inside is EVERY or (outside := as_mask(self.lanes > chosen)) is NONE:
+            return self, None
         rest = Group(self.batch, outside, self.frame, self.registers.copy(), self.local.copy())
         rest.pc, rest.steps, rest.wait, rest.resume = self.pc, self.steps, self.wait, self.resume
         self.lanes = self.mask = inside

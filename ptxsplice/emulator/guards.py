@@ -40,7 +40,7 @@ def _guarded(run: Run, guard: Reader, writes: Sequence[Register], pure: bool) ->
         else:
             passed = defined(condition, group.lanes, "the guard of a memory access")
         mask = as_mask(group.lanes & passed)
-        if mask is not NONE and not (group.lanes & ~passed).any():
+        if mask is not NONE and as_mask(group.lanes > passed) is NONE:
             run(group)
         elif mask is not NONE:
             before = [registers[register] for register in writes]

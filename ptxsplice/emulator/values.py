@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 _MOST_ORIGINS = 3
+_FIRST_ALONG = [(*[slice(None)] * axis, slice(1)) for axis in range(3)]
 
 
 class Partial:
@@ -110,10 +111,12 @@ def parted(value: Value) -> list[Value]:
     if isinstance(value, Partial):
         pairs = zip(_unstack(value.bits), _unstack(value.holes), strict=True)
         return [with_holes(bits, holes, value.origins) for bits, holes in pairs]
-    return list(_unstack(value))
+    return [*_unstack(value)]
 
 
 def _unstack(array: Array) -> list[Array]:
+    if array.shape[-1] == 1:
+        return [array[..., 0]]
     return [np.ascontiguousarray(array[..., index]) for index in range(array.shape[-1])]
 
 
@@ -131,20 +134,35 @@ def across_lanes(array: Array) -> Array:
 
 def simplified(array: Array) -> Array:
     """Without the axes along which it happens not to differ."""
-    for axis in range(3):
-        if array.shape[axis] > 1:
-            head = array[(slice(None),) * axis + (slice(1),)]
-            if (array == head).all():
+    stride = array.size
+    for count, first in zip(array.shape, _FIRST_ALONG, strict=False):
+        stride //= count
+        # One look at the far end settles most arrays, and bytes compare sooner than arrays do.
+        if count > 1 and array.item(0) == array.item(stride * (count - 1)):
+            head = array[first]
+            if head.repeat(count, len(first) - 1).tobytes() == array.tobytes():
                 array = head
     return array
 
 
 def as_mask(lanes: Array) -> Array:
     """Simplified lanes; `EVERY` or `NONE` itself where they are all or none."""
-    count = np.count_nonzero(lanes)
-    if count in (0, lanes.size):
-        return EVERY if count else NONE
-    return simplified(lanes)
+    flags = lanes.tobytes()
+    if 1 not in flags:
+        return NONE
+    return simplified(lanes) if 0 in flags else EVERY
+
+
+def both(first: Array, second: Array) -> Array:
+    """The lanes of two masks, as a mask: one of them itself, where the other is `EVERY`."""
+    if first is EVERY or second is EVERY:
+        return second if first is EVERY else first
+    return as_mask(first & second)
+
+
+def extremes(numbers: Array) -> tuple[int, int]:
+    """The least and the greatest. This takes a third of the time of `min` and `max`."""
+    return numbers.item(numbers.argmin()), numbers.item(numbers.argmax())
 
 
 def same(first: Value, second: Value, lanes: Array = EVERY) -> bool:
@@ -153,8 +171,9 @@ def same(first: Value, second: Value, lanes: Array = EVERY) -> bool:
 
 def distinct(numbers: Array, mask: Array) -> Iterator[tuple[int, Array]]:
     """Each number that some lane of the mask holds, with its lanes (`mask` itself if all)."""
-    if numbers.size == 1 or numbers.min() == numbers.max():
-        found = [numbers.item(0)]
+    least, greatest = extremes(numbers)
+    if least == greatest:
+        found = [least]
     else:
         spread, chosen = np.broadcast_arrays(numbers, mask)
         found = sorted(set(spread[chosen].tolist()))

@@ -6,15 +6,16 @@ import numpy as np
 
 from ptxsplice.emulator.findings import Finding, at, first
 from ptxsplice.emulator.layout import Extents
-from ptxsplice.emulator.values import Array
+from ptxsplice.emulator.values import Array, extremes
 
 BOUNDS_HINT = "check the index arithmetic, the sizes in the plan, and the grid and block"
 
 
 def checked(offsets: Array, size: int, mask: Array, extents: Extents, verb: str) -> Array:
     """Offsets that are safe to use in every lane, once those in `mask` are found to be."""
-    if extents.holds(int(offsets.min()), int(offsets.max()) + size):
-        if not np.bitwise_or.reduce(offsets, axis=None) & (size - 1):
+    least, greatest = extremes(offsets)
+    if extents.holds(least, greatest + size):
+        if size == 1 or not int(np.bitwise_or.reduce(offsets, axis=None)) & (size - 1):
             return offsets
         outside = np.zeros_like(offsets, bool)
     else:

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from ptxsplice.emulator.values import NONE, Array, as_mask, simplified, uniform
+from ptxsplice.emulator.values import NONE, Array, as_mask, both, simplified, uniform
 
 _Work = TypeVar("_Work")
 
@@ -38,8 +38,9 @@ class InFlight(Generic[_Work]):
         """End all but the `keep` latest groups; with None, even what is not committed."""
         finished = []
         for entry in self._entries:
-            done = entry.lanes & mask
-            done = as_mask(done if keep is None else done & (entry.group < self._commits - keep))
+            done = both(entry.lanes, mask)
+            if keep is not None:
+                done = both(done, as_mask(entry.group < self._commits - keep))
             if done is not NONE:
                 finished.append((entry.work, done))
                 entry.lanes = as_mask(entry.lanes & ~done)

@@ -16,6 +16,7 @@ class Ordering:
         # [block, w, v]: accesses of warp v up to this number come before all that w does next.
         self.clock: Array = (self._itself * _FOREVER).astype(np.int32)
         self.settled = int(self.clock.min())  # no access up to this one can race any more
+        self._asked: tuple[Array, int] | None = None  # the latest answer of `settled_in`
         self._fenced: Array = np.zeros_like(self.clock)
         self._published: Array = np.zeros((1, warps), np.int32)
 
@@ -25,7 +26,15 @@ class Ordering:
 
     def acquire(self, warps: Array, released: Array) -> None:
         self.clock = np.maximum(self.clock, released[:, None, :] * warps[:, :, None])
-        self.settled = int(self.clock.min())
+        self.settled, self._asked = int(self.clock.min()), None
+
+    def settled_in(self, mask: Array) -> int:
+        """`settled`, for only the blocks in which a mask has lanes."""
+        if len(mask) == 1 or len(self.clock) == 1:
+            return self.settled
+        if self._asked is None or self._asked[0] is not mask:
+            self._asked = mask, int(self.clock[mask.any(axis=(1, 2))].min(initial=_FOREVER))
+        return self._asked[1]
 
     def retire(self, warps: Array) -> None:
         """Warps that have exited no longer hold `settled` back."""

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from ptxsplice.emulator.findings import defined
 from ptxsplice.emulator.layout import Extents, aligned
 from ptxsplice.emulator.memory.bounds import checked
+from ptxsplice.emulator.memory.tables import rows_at
 from ptxsplice.emulator.values import EVERY, Array, Partial, Value
 from ptxsplice.source import PtxspliceError, limits
 
@@ -61,7 +62,7 @@ class Region:
     def load(self, offsets: Array, dtype: DTypeLike, count: int, mask: Array) -> Array:
         rows = self.data.view(dtype).reshape(-1, count)
         size = rows.itemsize * count
-        index = checked(offsets, size, mask, self.extents, "load") // size
+        index = rows_at(checked(offsets, size, mask, self.extents, "load"), size)
         if self.marks is not None:
             _scatter(self.marks.loaded, index, np.ones((1, 1, 1, size), np.uint8), mask)
         return rows.take(index, axis=0)
@@ -70,7 +71,7 @@ class Region:
         tolerated = self.allows_undefined and isinstance(value, Partial)
         bits = defined(value, mask & (not tolerated), f"a store to {self.name}", "undefined_store")
         size = bits.itemsize * bits.shape[3]
-        index = checked(offsets, size, mask, self.extents, "store") // size
+        index = rows_at(checked(offsets, size, mask, self.extents, "store"), size)
         _scatter(self.data, index, bits, mask)
         if self.marks is not None:
             marks: Array = np.full((1, 1, 1, size), WRITTEN, np.uint8)

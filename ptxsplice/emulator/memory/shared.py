@@ -15,7 +15,7 @@ from ptxsplice.emulator.memory.arrivals import Arrivals
 from ptxsplice.emulator.memory.bounds import checked
 from ptxsplice.emulator.memory.flight import InFlight
 from ptxsplice.emulator.memory.races import RACE, Access, Races
-from ptxsplice.emulator.values import Array, Partial, Value, bits_of, holes_of, simplified
+from ptxsplice.emulator.values import Array, Partial, Value, bits_of, extremes, holes_of, simplified
 from ptxsplice.source import Span
 
 UNWRITTEN = "where nothing defined had been written"
@@ -51,8 +51,8 @@ class SharedMemory:
         bits = _take(self._data, access, dtype)
         if self._holes is not None:
             holes = _take(self._holes, access, dtype)
-            if holes.any() and (lanes := holes.any(axis=3) & access.mask).any():
-                return Partial(bits, holes, self._origins(access, lanes))
+            if _any_within(holes, access.mask):
+                return Partial(bits, holes, self._origins(access, holes.any(axis=3) & access.mask))
         return bits
 
     def store(self, access: Access, value: Value, atomic: bool = False) -> None:
@@ -100,7 +100,7 @@ class SharedMemory:
     def _put(self, table: Array, access: Access, items: Array) -> Array:
         table = tables.widened(table, self._blocks, access.offsets, access.mask, items)
         rows = table.view(items.dtype).reshape(len(table), -1, items.shape[3])
-        tables.put(rows, access.offsets // access.size, items, access.mask)
+        tables.put(rows, tables.rows_at(access.offsets, access.size), items, access.mask)
         return table
 
     def _differs(self, access: Access, value: Value, exactly: bool) -> Array:
@@ -132,8 +132,8 @@ class SharedMemory:
 
     def _spare_products(self, access: Access) -> None:
         for product, pending in self.products:
-            low, high = product.offsets.min(), product.offsets.max() + product.size
-            if access.offsets.max() < low or access.offsets.min() >= high:
+            (low, high), (least, greatest) = extremes(product.offsets), extremes(access.offsets)
+            if greatest + access.size <= low or least >= high + product.size:
                 continue
             if (lanes := self._overlap(access, product, pending)).any():
                 place = self.extents.describe(at(access.offsets, first(lanes)))
@@ -142,7 +142,15 @@ class SharedMemory:
                 raise Finding(RACE, lanes, detail, hint=hint)
 
 
+def _any_within(items: Array, mask: Array) -> bool:
+    """Whether some lane of the mask has an item that is not zero."""
+    if not items.item(items.argmax()):
+        return False
+    alike = tuple(axis for axis in range(3) if mask.shape[axis] == 1)
+    return bool((items.max(axis=(*alike, 3), keepdims=True)[..., 0] * mask).any())
+
+
 def _take(table: Array, access: Access, dtype: DTypeLike) -> Array:
     items = table.view(dtype)
     rows = items.reshape(len(table), -1, access.size // items.itemsize)
-    return tables.take(rows, access.offsets // access.size)
+    return tables.take(rows, tables.rows_at(access.offsets, access.size))

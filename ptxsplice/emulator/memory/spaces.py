@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -108,7 +108,11 @@ def resolve(
         for is_local, lanes in values.distinct(addresses >= local.START, mask):
             yield ("local" if is_local else launch.parameters), addresses, lanes
     else:
-        for slot, lanes in values.distinct(addresses >> SLOT_BITS, mask):
+        least, greatest = values.extremes(addresses)
+        slots: Iterable[tuple[int, Array]] = [(least >> SLOT_BITS, mask)]
+        if least >> SLOT_BITS != greatest >> SLOT_BITS:
+            slots = values.distinct(addresses >> SLOT_BITS, mask)
+        for slot, lanes in slots:
             memory: Memory | None = launch.memory.regions.get(slot)
             if memory is None and space == "generic":
                 memory = launch.parameters if slot == PARAM_SLOT else _BY_SLOT.get(slot)

@@ -18,6 +18,7 @@ from ptxsplice.ir.operands import Not, Operand, Register
 
 def _copy(instruction: Instruction, decoder: Decoder) -> Run:
     named = instruction.named
+    named = instruction.named
     target, source, length = named["destination"], named["source"], named["size"]
     size = literal(length)
     if size not in (4, 8, 16):
@@ -52,6 +53,8 @@ def _source_size(operand: Operand, size: int, decoder: Decoder) -> Numbers:
 def _fetch(group: Group, origin: Numbers, size: int, wanted: Array) -> Array:
     """Words filled up with zeros. Bytes that are not wanted are not touched, nor their address."""
     mask, data = group.mask, np.zeros((1, 1, 1, size // 4), np.uint32)
+    if as_mask(mask & (wanted != size)) is NONE:
+        return bits_of(spaces.load(group, "global", origin(group), np.uint32, size // 4))
     if (lanes := mask & (wanted > size)).any():
         raise Finding("bad cp.async", lanes, f"it reads over {size} bytes", hint="clamp src-size")
     reading = as_mask(mask & (wanted > 0))
@@ -62,7 +65,7 @@ def _fetch(group: Group, origin: Numbers, size: int, wanted: Array) -> Array:
     group.mask = mask
     if (whole := as_mask(mask & (wanted == size))) is not NONE:
         found = bits_of(spaces.load(group, "global", addresses, np.uint32, size // 4, whole))
-        data = found if whole is values.EVERY else found * whole[..., None]
+        data = found * whole[..., None]
     if (short := as_mask(reading & (wanted < size))) is NONE:
         return data
     if (lanes := short & (addresses % size != 0)).any():

@@ -25,8 +25,13 @@ def _barrier(instruction: Instruction, decoder: Decoder) -> Control:
         resume = _reduction(operation.reduction, named["d"], decoder)
     name = decoder.control(named["barrier"], "u32", "a barrier")
     threads = decoder.control(named.get("threads", Immediate(0)), "u32", "a barrier")
+    which = named["barrier"]
+    plain = len(named) == 1 and isinstance(which, Immediate) and 0 <= which.value < _BARRIERS
 
     def run(group: Group) -> list[Group]:
+        if plain and group.batch.barriers.pass_together(group.lanes):
+            group.pc += 1
+            return [group]
         batch, count = group.batch, threads(group)
         votes = vote(group) if vote else NONE
         for number, lanes in values.distinct(name(group), group.lanes):

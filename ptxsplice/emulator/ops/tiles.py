@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import itemgetter
 
 import numpy as np
 
@@ -24,8 +25,12 @@ _TRANSPOSED = np.arange(64).reshape(8, 8).T.reshape(-1)
 
 
 def _transposed(register: Array) -> Array:
-    halves = np.ascontiguousarray(across_lanes(register)).view(np.uint16)
-    return halves.take(_TRANSPOSED, axis=2).view(np.uint32)
+    return _transposed_rows(across_lanes(register))
+
+
+def _transposed_rows(words: Array) -> Array:
+    halves = np.ascontiguousarray(words).view(np.uint16)
+    return halves.take(_TRANSPOSED, axis=-1, mode="clip").view(np.uint32)
 
 
 def _accept_move(instruction: Instruction, decoder: Decoder) -> None:
@@ -43,7 +48,7 @@ def _rows(
 
     def rows(group: Group) -> tuple[Array, Array]:
         mask = group.mask
-        group.mask = lanes = as_mask(mask & suppliers)
+        group.mask = lanes = values.both(mask, suppliers)
         addresses = address(group)
         group.mask = mask
         return addresses, lanes
@@ -57,6 +62,11 @@ def _load_matrices(instruction: Instruction, decoder: Decoder) -> Aligned:
     writers = decoder.writes(target, "b32", instruction.operation.count)
     rows, space = _rows(instruction, place, decoder), operation.space
 
+    def as_registers(words: Array) -> Array:
+        """[block, warp, register, lane]"""
+        held = across_lanes(words).reshape(*words.shape[:2], 4, 32)[:, :, : len(writers)]
+        return _transposed_rows(held) if "trans" in operation.flags else held
+
     def run(group: Group) -> None:
         addresses, lanes = rows(group)
         found = np.zeros((1, 1, 1, 4), np.uint32)
@@ -64,14 +74,9 @@ def _load_matrices(instruction: Instruction, decoder: Decoder) -> Aligned:
             found if lanes is NONE else spaces.load(group, space, addresses, np.uint32, 4, lanes)
         )
         loaded = whole_warps(group, loaded)
+        registers = values.moved(as_registers, loaded)
         for index, write in enumerate(writers):
-
-            def register(words: Array, index: int = index) -> Array:
-                held = across_lanes(words)[:, :, 8 * index : 8 * index + 8]
-                held = np.ascontiguousarray(held).reshape(*words.shape[:2], 32)
-                return _transposed(held) if "trans" in operation.flags else held
-
-            write(group, values.moved(register, loaded))
+            write(group, values.moved(itemgetter((..., index, slice(None))), registers))
 
     return Aligned(run)
 
