@@ -64,6 +64,8 @@ def float_to_integer(bits: Array, source: str, target: str, rounding: str) -> Ar
 
 @np.errstate(all="ignore")
 def float_to_whole(bits: Array, type: str, rounding: str) -> Array:
+    if type == "f32":
+        return single.bits_of(to_integral(bits.view(single.SINGLE), rounding))
     whole = to_integral(to_float64(bits, type), rounding)
     return ieee.propagate_nan(whole, bits) if type == "f64" else from_float64(whole, type)
 

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
@@ -125,7 +126,8 @@ def rectify(bits: Array, type: str) -> Array:
 def any_nan(bits: Array, type: str) -> bool:
     """`is_nan(...).any()` for f16, bf16, f32 and f64, only quicker."""
     if bits.itemsize > 2:
-        return bool(np.count_nonzero(np.isnan(bits.view(f"f{bits.itemsize}"))))
+        values = bits.view(f"f{bits.itemsize}")
+        return bool(values.size) and math.isnan(values.item(values.argmax()))
     form, largest = FLOATS[type], np.maximum.reduce
     infinity = form.largest + 1
     return bool(

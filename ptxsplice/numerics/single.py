@@ -1,7 +1,11 @@
-"""Quick routes for f32 to nearest even. Each takes the plain route, for the lanes it cannot do."""
+"""Quick routes for f32 to nearest even. Each takes the plain route, for the lanes it cannot do.
+
+The simplest leave NumPy's warnings to the caller: turning them off costs as much as they do.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -9,14 +13,15 @@ import numpy as np
 
 from ptxsplice.numerics.formats import Array
 
+SINGLE, _WORD = np.dtype(np.float32), np.dtype(np.uint32)
 _NAN = np.uint32(0x7FFFFFFF)
 
 
 def bits_of(values: Array) -> Array:
     """The bits of fresh float32 results, with the GPU's one NaN."""
-    bits, invalid = values.view(np.uint32), values != values
-    if np.count_nonzero(invalid):
-        bits[invalid] = _NAN
+    bits = values.view(_WORD)
+    if values.size and math.isnan(values.item(values.argmax())):  # a NaN counts as the greatest
+        bits[values != values] = _NAN
     return bits
 
 
@@ -34,9 +39,12 @@ def redo(result: Array, marked: Array, plain: Callable[..., Array], *sources: Ar
     return result
 
 
-@np.errstate(all="ignore")
-def _native(function: np.ufunc, plain: Callable[..., Array], *sources: Array) -> Array:
-    return bits_of(function(*[bits.view(np.float32) for bits in sources]))
+def _unary(function: np.ufunc, plain: Callable[..., Array], a: Array) -> Array:
+    return bits_of(function(a.view(SINGLE)))
+
+
+def _binary(function: np.ufunc, plain: Callable[..., Array], a: Array, b: Array) -> Array:
+    return bits_of(function(a.view(SINGLE), b.view(SINGLE)))
 
 
 @np.errstate(all="ignore")
@@ -60,11 +68,11 @@ def to_bfloat(bits: Array) -> Array:
 
 
 NEAREST: dict[str, Callable[..., Array]] = {
-    "add": partial(_native, np.add),
-    "sub": partial(_native, np.subtract),
-    "mul": partial(_native, np.multiply),
-    "div": partial(_native, np.divide),
-    "rcp": partial(_native, np.reciprocal),
-    "sqrt": partial(_native, np.sqrt),
+    "add": partial(_binary, np.add),
+    "sub": partial(_binary, np.subtract),
+    "mul": partial(_binary, np.multiply),
+    "div": partial(_binary, np.divide),
+    "rcp": partial(_unary, np.reciprocal),
+    "sqrt": partial(_unary, np.sqrt),
     "fma": _fma,
 }

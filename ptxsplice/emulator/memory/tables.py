@@ -48,9 +48,9 @@ def put(table: Array, rows: Array, items: Array, mask: Array) -> None:
     if mask is not EVERY:
         places, source, mask = np.broadcast_arrays(places, source, mask)
         places, source = places[mask], source[mask]
-    elif source.shape[1:] != places.shape[1:] and source.size > 1:  # else `put` repeats it rightly
+    elif source.shape[1] > places.shape[1] or source.shape[2] > places.shape[2]:
         places, source = np.broadcast_arrays(places, source)
-    table.view(whole).put(places, source)
+    table.view(whole).reshape(-1)[places] = source
 
 
 @functools.lru_cache(maxsize=64)

@@ -18,7 +18,6 @@ from ptxsplice.ir.operands import Not, Operand, Register
 
 def _copy(instruction: Instruction, decoder: Decoder) -> Run:
     named = instruction.named
-    named = instruction.named
     target, source, length = named["destination"], named["source"], named["size"]
     size = literal(length)
     if size not in (4, 8, 16):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ptxsplice.analysis.flow import flow
-from ptxsplice.emulator import scalar, undefined, values
+from ptxsplice.emulator import direct, scalar, undefined, values
 from ptxsplice.emulator.clusters import RANK_SHIFT
 from ptxsplice.emulator.decoder import (
     Builder,
@@ -22,18 +22,18 @@ from ptxsplice.emulator.values import Array, Partial, Value
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Operand, Register
 from ptxsplice.isa import TYPES
-from ptxsplice.source import Unsupported
 
 
 def _arithmetic(instruction: Instruction, decoder: Decoder) -> Run:
     operation, operands = instruction.operation, instruction.operands
-    op = scalar.lookup(
-        operation, folded_operands(instruction, flow(decoder.code.function).reaching)
-    )
-    if op is None:
-        raise Unsupported("not emulated")
     decoder.accepted = operation  # by the builder of its function
-    carry = decoder.code.function.body.carry
+    if operation.rounding in ("approx", "full"):
+        operands = folded_operands(instruction, flow(decoder.code.function).reaching)
+    elif (form := direct.form_of(operation, operands)) is not None:
+        return form.bound(operands)
+    op = scalar.lookup(operation, operands)
+    assert op is not None
+    carry, operands = decoder.code.function.body.carry, instruction.operands
     sources = counted(flattened(operands[1:]) + [carry] * op.reads_carry, len(op.sources))
     targets = counted(flattened(operands[:1]) + [carry] * op.writes_carry, len(op.destinations))
     readers = list(map(decoder.read, sources, op.sources))
@@ -51,6 +51,8 @@ def _arithmetic(instruction: Instruction, decoder: Decoder) -> Run:
 
 
 def _move(instruction: Instruction, decoder: Decoder) -> Run:
+    if (form := direct.form_of(instruction.operation, instruction.operands)) is not None:
+        return form.bound(instruction.operands)
     type = instruction.operation.type
     targets, sources = (flattened([operand]) for operand in instruction.operands)
     if type == "b128":
