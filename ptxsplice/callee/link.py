@@ -29,7 +29,6 @@ _EXPORTED = r"\.(?:visible|weak)\s+(?=\.func\b)"
 _TOKEN = re.compile(
     rf"{COMMENT}|{STRING}|(?P<drop>{_DEBUG}|{_EXPORTED})|\.[\w$:]+|(?P<name>[\w$%]+)"
 )
-_VERSION = re.compile(rf"{COMMENT}|\.version\s+(?P<number>\d+\.\d+)")
 
 
 class Guest(NamedTuple):
@@ -47,7 +46,7 @@ def link(caller: Function, guests: Sequence[Guest], reserved: Iterable[str] = ()
     host = caller.module
     taken = {*host.functions, *host.variables, *reserved}
     taken.update(prototype.name for guest in guests for prototype in guest.prototypes)
-    edits = list(_raise_version(host, max((g.module.version for g in guests), default=(0, 0))))
+    edits = []
     for guest in guests:
         declarations, text = _fit(host, guest, taken)
         edits.append(Edit(caller.span.start, caller.span.start, declarations))
@@ -182,10 +181,3 @@ def _prototype(function: Function, changes: list[Edit]) -> str:
     inside = [edit for edit in changes if start <= edit.start < end]
     head = function.span.source.patched(inside, start, end)
     return head + ("" if function.params_end else "\n") + ";\n\n"
-
-
-def _raise_version(host: Module, version: tuple[int, int]) -> Iterator[Edit]:
-    if version > host.version:
-        for found in _VERSION.finditer(host.text, 0, host.header_end):
-            if found["number"]:
-                yield Edit(*found.span("number"), ".".join(map(str, version)))

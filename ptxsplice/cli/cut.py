@@ -19,11 +19,12 @@ from ptxsplice.rewrite import report
     "--callee", multiple=True, type=PATH, metavar="SOURCE", help="Link in a CUDA or PTX function."
 )
 @click.option("--extern", multiple=True, metavar="NAME", help="Only declare the callee.")
+@click.option("--inline", is_flag=True, help="Put the callee's code in place of the call.")
 @click.option("--name", multiple=True, metavar="NAME", help="The outlined or linked function.")
 @click.option("-o", "--output", required=True, type=PATH, metavar="OUT.ptx")
 @interface_options
 @click.option("--max-registers", type=int, metavar="N", help="Hold the kernel to N a thread.")
-@click.option("--usage", is_flag=True, help="Compile before and after; show registers and spills.")
+@click.option("--usage", is_flag=True, help="Compile before and after; show costs and warnings.")
 @json_option
 def command(
     file: Path, regions: tuple[str, ...], output: Path, usage: bool, as_json: bool, **options: Any
@@ -44,9 +45,14 @@ def command(
         print_json({"output": str(output), "cuts": cuts, "usage": costs or None})
         return
     for abi in splice.abis:
-        click.echo(f"{report.title(abi)}; calls {abi.name}")
+        click.echo(f"{report.title(abi)}; {'inlines' if abi.inline else 'calls'} {abi.name}")
         for note in abi.notes:
             click.echo(f"note: {note}")
     for when, cost in costs.items():
-        click.echo(f"{when}: " + ", ".join(f"{n} {w.replace('_', ' ')}" for w, n in cost.items()))
+        figures = (
+            f"{n} {what.replace('_', ' ')}" for what, n in cost.items() if what != "warnings"
+        )
+        click.echo(f"{when}: {', '.join(figures)}")
+        for warning in cost["warnings"]:
+            click.echo(f"  ptxas warns: {warning}")
     click.echo(f"wrote {output}")

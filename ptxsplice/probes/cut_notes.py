@@ -23,6 +23,8 @@ VERSION = 1
 _MAP = "// ptxsplice.map "
 _ORIGIN = re.compile(rf"// ptxsplice\.origin (\d{{1,9}}) (\S+)[^\n]*((?:\s+{_MAP}[0-9a-f]+)*)")
 _CALL_SITE = re.compile(r"// ptxsplice\.cut (\d{1,7})(?: into ([\w$%]+))?")
+_INLINED, _INLINED_END = "// ptxsplice.inlined {", "// ptxsplice.inlined }"
+_BRACKET = re.compile(r"// ptxsplice\.inlined ([{}])")
 _LARGEST_MAP = 1 << 26
 
 
@@ -50,9 +52,31 @@ def call_site(function: Function, first: int, stop: int, outlined: str | None) -
     """A comment line for the call that replaces the instructions first..stop-1."""
     inside = function.body.instructions[first:stop]
     start, end = (inside[0].start, inside[-1].end) if inside else (0, 0)
-    size = sum(map(_is_mma, inside))
+    size = sum(first <= each.index < stop for each in _own_mma(function))
     size += sum(moved.size for moved in _call_sites(function) if start <= moved.span.start < end)
     return f"// ptxsplice.cut {size}{f' into {outlined}' if outlined else ''}\n"
+
+
+def inlined(code: str) -> str:
+    """A callee's code between comments which say that its mma are not the function's own."""
+    return f"{_INLINED}\n{code}\n{_INLINED_END}"
+
+
+def inlined_spans(function: Function) -> list[range]:
+    """Where the function's text has such code, as offsets."""
+    found, opened = [], []
+    for match in _BRACKET.finditer(function.module.text, function.span.start, function.span.end):
+        if match[1] == "{":
+            opened.append(match.start())
+        elif opened:
+            found.append(range(opened.pop(), match.end()))
+    return found
+
+
+def _own_mma(function: Function) -> list[Instruction]:
+    foreign = inlined_spans(function)
+    found = filter(_is_mma, function.body.instructions)
+    return [each for each in found if not any(each.start in span for span in foreign)]
 
 
 def read_origin(function: Function) -> list[PhaseMap] | None:
@@ -78,8 +102,7 @@ def read_origin(function: Function) -> list[PhaseMap] | None:
 
 def contents(function: Function) -> list[Instruction | Moved]:
     """The function's own mma and the calls that stand for others, in the order of the text."""
-    own = filter(_is_mma, function.body.instructions)
-    return sorted([*own, *_call_sites(function)], key=lambda item: item.span.start)
+    return sorted([*_own_mma(function), *_call_sites(function)], key=lambda item: item.span.start)
 
 
 def _find_origin(function: Function) -> re.Match[str] | None:

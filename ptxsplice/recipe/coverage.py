@@ -16,6 +16,7 @@ from ptxsplice.probes.sites import reachable
 from ptxsplice.recipe.splicing import Replacement, Spliced
 from ptxsplice.recipe.tally import Seen, Wanted
 from ptxsplice.rewrite.report import line_range
+from ptxsplice.source import PtxspliceError, suggest
 
 # A duty's kind, and what to call one. Those that synchronise are counted: each occurrence matters.
 _COUNTED = {
@@ -109,7 +110,7 @@ class Coverage:
             found = {kind: _shortfall(each, kind, original, port) for kind in each.owed}
             implied = {other for kind in found if found[kind] for other in _IMPLIED.get(kind, ())}
             for kind, how in found.items():
-                if how and kind not in implied:
+                if how and kind not in implied and kind not in each.replacement.drops:
                     lines = tuple(sorted({one.line for one in each.owed[kind]}))
                     at = f"line{'s' * (len(lines) > 1)} {line_range(lines)}"
                     noun = _NOUNS.get(kind, f"`{kind}`")
@@ -136,6 +137,11 @@ class Coverage:
             each.operation.asynchronous for each in _with_callees(self._port.body.instructions)
         ):
             owed = {kind: own for kind, own in owed.items() if not kind.startswith("async")}
+        for kind in replacement.drops:
+            if kind not in owed and kind not in _NOUNS:
+                raise PtxspliceError(
+                    f"{replacement.title} has no duty {kind!r} to drop", hint=suggest(kind, owed)
+                )
         kept = self._by_kind(self._spliced.in_place_of(replacement), generously=True)
         kept = {kind: kept.get(kind, frozenset()) for kind in owed}
         return _Duties(replacement, owed, kept, frozenset(replacement.instructions))

@@ -15,6 +15,7 @@ from ptxsplice.recipe.splicing import Spliced
 from ptxsplice.rewrite import checks
 from ptxsplice.rewrite import cut as calls
 from ptxsplice.rewrite.abi import derive
+from ptxsplice.rewrite.inlining import inlined
 from ptxsplice.rewrite.interface import Abi
 from ptxsplice.source import PtxspliceError
 from ptxsplice.source.files import StrPath
@@ -24,6 +25,7 @@ def cut(
     module: StrPath | Module,
     *regions: str,
     outline: bool = False,
+    inline: bool = False,
     callee: StrPath | Sequence[StrPath] = (),
     extern: str | Sequence[str] = (),
     name: str | Sequence[str] = (),
@@ -40,13 +42,17 @@ def cut(
 ) -> Spliced:
     """Replace each region with a call: to its own code (`outline`), to the function in a CUDA or
     PTX file (`callee`), or to one that is only declared (`extern`). Give one callee, extern or
-    name for each region."""
+    name for each region. With `inline`, the callee's code takes the place of the call."""
     callees = [Path(p) for p in ([callee] if isinstance(callee, (str, PathLike)) else callee)]
     externs, names = ([x] if isinstance(x, str) else list(x) for x in (extern, name))
     if outline + bool(callees) + bool(externs) != 1 or not regions:
         raise PtxspliceError(
             "a cut needs a region and exactly one kind of replacement",
             hint="give --region and one of --outline, --callee SOURCE and --extern NAME",
+        )
+    if inline and externs:
+        raise PtxspliceError(
+            f"{externs[0]} is only declared, so it cannot be inlined", hint="give it with --callee"
         )
     for option, given in (("callee", callees), ("extern", externs), ("name", names)):
         if given and len(given) != len(regions):
@@ -63,6 +69,7 @@ def cut(
                 function,
                 region,
                 outline=outline,
+                inline=inline,
                 name=called,
                 returns=returns,
                 dialect=dialect,
@@ -82,5 +89,7 @@ def cut(
         wanted = [Call(abi.prototype, path, abi) for abi, path in zip_longest(abis, callees)]
         edits += supply(function, wanted)
         inputs += (file for path in callees for file in callee_files(path))
+    called = [abi.name for abi in abis]
+    edits = inlined(function, edits, called * inline, called * outline)
     spliced = checks.checked(function, edits, dialect)
     return Spliced(function, spliced, tuple(abis), (), tuple(externs), edits, tuple(inputs))

@@ -36,9 +36,14 @@ class Cut:
     provide: Sequence[str] = ()  # further arguments, as for `cut --provide`
     return_space: str | None = None  # the kernel's own shared memory to return through
     window: str | None = None  # another name for `return_space`
+    inline: bool = False  # the callee's code takes the place of the call
+    drops: Sequence[
+        str
+    ] = ()  # duties that the callee is meant to leave out, as `verify` names them
 
     def __post_init__(self) -> None:
-        _require("Cut", self, region=str, outline=bool)
+        _require("Cut", self, region=str, outline=bool, inline=bool)
+        _require_list("Cut", "drops", self.drops, str)
         _allow("Cut", self, callee=_PATH, extern=str, name=str, returns=str)
         _allow("Cut", self, return_space=str, window=str)
         _require_list("Cut", "provide", self.provide, str)
@@ -53,6 +58,8 @@ class Cut:
                 f"the cut of {self.region} needs exactly one replacement",
                 hint='give one of callee="f.cu", extern="name" and outline=True',
             )
+        if self.extern and self.inline:
+            raise _only_declared(self.extern)
         if self.extern and self.name:
             raise PtxspliceError(f"{self.extern} is named twice", hint="leave name= out")
 
@@ -74,9 +81,12 @@ class Rewrite:
     call: str | None = None  # a function that takes the sources and returns the destination
     snippet: str | None = None  # PTX text
     callee: StrPath | None = None  # CUDA source or PTX that defines `call`; else it is declared
+    inline: bool = False  # the callee's code takes the place of each call
+    drops: Sequence[str] = ()  # as for a Cut
 
     def __post_init__(self) -> None:
-        _require("Rewrite", self, pattern=str, count=int)
+        _require("Rewrite", self, pattern=str, count=int, inline=bool)
+        _require_list("Rewrite", "drops", self.drops, str)
         _allow("Rewrite", self, call=str, snippet=str, callee=_PATH)
         if (self.call is None) == (self.snippet is None):
             raise PtxspliceError(
@@ -88,6 +98,8 @@ class Rewrite:
                 f"the rewrite of {self.pattern} has a callee but calls nothing",
                 hint='name its function with call="name"',
             )
+        if self.inline and self.call and self.callee is None:
+            raise _only_declared(self.call)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +166,12 @@ def callee_name(path: StrPath) -> str:
     """The function that a file is taken to define: `scores` for scores.cu."""
     stem = re.sub(r"\W", "_", Path(path).name.partition(".")[0], flags=re.ASCII)
     return stem if stem[:1].isalpha() else f"callee_{stem}"
+
+
+def _only_declared(name: str) -> PtxspliceError:
+    return PtxspliceError(
+        f"{name} is only declared, so it cannot be inlined", hint="give its source with callee="
+    )
 
 
 def newer_recipe(version: int) -> PtxspliceError:

@@ -43,7 +43,7 @@ class Contents(NamedTuple):
 
     @property
     def written(self) -> bool:
-        return self.after is not self.before or (self.stored is not None and self.stored.any())
+        return self.after is not self.before or bool(np.any(self.stored))
 
 
 @dataclass(frozen=True)

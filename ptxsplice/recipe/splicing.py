@@ -19,6 +19,7 @@ from ptxsplice.rewrite import cut, patterns
 from ptxsplice.rewrite.abi import derive
 from ptxsplice.rewrite.checks import checked
 from ptxsplice.rewrite.edits import placed
+from ptxsplice.rewrite.inlining import inlined
 from ptxsplice.rewrite.interface import Abi
 from ptxsplice.source import Edit, Span
 from ptxsplice.source.files import StrPath, write_text
@@ -32,12 +33,7 @@ class Replacement(NamedTuple):
     spans: Sequence[Span]
     is_rewrite: bool = False
     outlined: bool = False
-
-    @staticmethod
-    def of_cut(abi: Abi) -> Replacement:
-        region = abi.region
-        title = f"the cut {region.asked}"
-        return Replacement(title, region.instructions, [region.span], outlined=abi.outline)
+    drops: Sequence[str] = ()  # the kinds of duty that its replacement is meant to leave out
 
 
 @dataclass(frozen=True)
@@ -92,6 +88,7 @@ def interfaces(recipe: Recipe, function: Function) -> list[Abi]:
                 function,
                 each.region,
                 outline=each.outline,
+                inline=each.inline,
                 name=each.function_name,
                 returns=each.returns,
                 dialect=recipe.dialect,
@@ -119,7 +116,17 @@ def apply(
         made, rewrites = list(abis), recipe.rewrites
     edits = cut.edits(function, made)
     calls = [call._replace(made=call.abi in made) for call in callees(recipe, abis)]
-    replacements = [Replacement.of_cut(abi) for abi in made]
+    replacements = [
+        Replacement(
+            f"the cut {each.region}",
+            abi.region.instructions,
+            [abi.region.span],
+            outlined=each.outline,
+            drops=each.drops,
+        )
+        for each, abi in zip(recipe.cuts, abis, strict=True)
+        if abi in made
+    ]
     for each in rewrites:
         rewritten = patterns.rewrite(
             function,
@@ -133,10 +140,15 @@ def apply(
         edits += rewritten.edits
         spans = [match.span for match in rewritten.matches]
         title = f"the rewrite of {each.pattern}"
-        replacements.append(Replacement(title, rewritten.matches, spans, is_rewrite=True))
+        replacements.append(
+            Replacement(title, rewritten.matches, spans, is_rewrite=True, drops=each.drops)
+        )
         if rewritten.prototype:
             calls.append(Call(rewritten.prototype, _source(recipe, each.callee)))
     edits += supply(function, calls, [abi.name for abi in abis], recipe.window)
+    inline = [abi.name for abi in made if abi.inline]
+    inline += (each.call for each in rewrites if each.inline and each.call)
+    edits = inlined(function, edits, inline, [abi.name for abi in made if abi.outline])
     read = [file for call in calls if call.source for file in callee_files(call.source)]
     return Spliced(
         original=function,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ptxsplice.compare import Comparison, write_html
 from ptxsplice.compare import describe as describe_comparison
 from ptxsplice.recipe.coverage import Dropped
-from ptxsplice.recipe.model import Recipe
+from ptxsplice.recipe.model import Cut, Recipe, Rewrite
 from ptxsplice.recipe.splicing import Spliced
 from ptxsplice.source.files import StrPath
 
@@ -106,16 +106,20 @@ def changes(recipe: Recipe, spliced: Spliced) -> Iterator[str]:
     for cut in recipe.cuts:
         if abi := made.get(cut.region):
             by = "its own code" if cut.outline else cut.callee or f"the declared {cut.extern}"
-            yield f"{cut.region} (lines {abi.first_line}..{abi.last_line}) by {by}"
+            yield f"{cut.region} (lines {abi.first_line}..{abi.last_line}) by {by}{_how(cut)}"
     for rewrite in spliced.rewrites:
-        yield f"{rewrite.count} x {rewrite.pattern} by {rewrite.call or 'a snippet'}"
+        yield f"{rewrite.count} x {rewrite.pattern} by {rewrite.call or 'a snippet'}{_how(rewrite)}"
+
+
+def _how(change: Cut | Rewrite) -> str:
+    return ", inlined" * change.inline + f", less {', '.join(change.drops)}" * bool(change.drops)
 
 
 def _qualifications(verification: Verification) -> Iterator[tuple[str, str]]:
     for why, names in groupby(verification.unchecked, verification.unchecked.get):
         yield "not checked", f"{_ranges(names)}: {why}"
     yield from (("not checked", text) for text in verification.gaps)
-    yield from (("dropped", each.text) for each in verification.dropped)
+    yield from (("dropped", f"{each.text} [{each.kind}]") for each in verification.dropped)
 
 
 def _probed(blocks: Blocks) -> str:

@@ -75,7 +75,7 @@ def verify(
     _require_definitions(spliced)
     plan = reference.plan_of(recipe, function)
     path = None if fresh else reference.dump_path(recipe, dump)
-    stored = path and reference.stored(path, phases, plan)
+    stored = reference.stored(path, phases, plan) if path else None
     if path and stored:
         model = _model(stored, path, backend, model, other_model)
         stored = reference.with_source(stored, function, recipe.policy)
@@ -185,7 +185,7 @@ def _run_whole(trial: Trial, expected: Dump, phases: Sequence[Phase]) -> _Findin
     findings = _Findings(expected, Dump({}), unchecked)
     if port:
         _add_memory(trial, findings, original, port)
-        findings.dropped += trial.coverage.dropped(original and original.seen, port.seen)
+        findings.dropped += trial.coverage.dropped(original.seen if original else None, port.seen)
     if names:
         probed = trial.record(trial.spliced.module, expected, names)
         for name in names:
@@ -220,7 +220,8 @@ def _add_memory(trial: Trial, findings: _Findings, original: Outcome | None, por
     outputs = original.dump(names).outputs | recorded
     findings.expected = replace(findings.expected, outputs=outputs)
     findings.gaps += (f"{name}: the recipe ignores it" for name in trial.recipe.ignore)
-    for name in names:
+    waived = any("global_write" in each.drops for each in trial.spliced.replacements)
+    for name in () if waived else names:
         own, theirs = original.memory[name], port.memory[name]
         if own.stored is not None and theirs.stored is not None:
             unstored = np.count_nonzero(own.stored & ~theirs.stored)
@@ -250,8 +251,8 @@ def _judged(trial: Trial, findings: _Findings, tolerance: Tolerance, strict: boo
     notes = list(comparison.notes)
     failed = [site.name for site in comparison.sites if not site.passed]
     if failed and set(failed) <= found.outputs.keys() - {each.name for each in trial.plan.outputs}:
-        names = ", ".join(f'"{name.removeprefix(".global ")}"' for name in failed)
-        notes.append(f"only memory that is no output differs; ignore=[{names}] leaves it out")
+        listed = ", ".join(f'"{name.removeprefix(".global ")}"' for name in failed)
+        notes.append(f"only memory that is no output differs; ignore=[{listed}] leaves it out")
     vetoes = [SiteReport(name, "missing", why) for name, why in failures.items()]
     first = comparison.first or next((Difference(each.name) for each in vetoes), None)
     return replace(comparison, sites=comparison.sites + vetoes, first=first, notes=notes)

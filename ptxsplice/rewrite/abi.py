@@ -61,6 +61,7 @@ def derive(
     region: str,
     *,
     outline: bool = False,
+    inline: bool = False,
     name: str | None = None,
     returns: str | None = None,
     dialect: str = "ptx",
@@ -112,6 +113,7 @@ def derive(
         policy=policy,
         uniform=function.is_entry and flow(function).uniformity().reached(place.first),
         outline=outline,
+        inline=inline,
         notes=(*(f"widened to {place.lines}: {why}" for why in place.widened), *notes),
     )
 

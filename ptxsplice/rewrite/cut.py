@@ -66,6 +66,8 @@ def _call_site(abi: Abi, stem: str, aliases: _Aliases) -> str:
     note = cut_notes.call_site(
         abi.function, region.first, region.stop, abi.name if abi.outline else None
     )
+    if abi.outline and abi.inline:  # its mma stay the function's own
+        note = ""
     late = _hiding(abi)
     kept = [span for span in _declarations(abi) if span not in late]
     lines = [*(span.text for span in kept), *_debug_marks(abi), _call(abi, stem, aliases).scope()]

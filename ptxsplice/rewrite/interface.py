@@ -83,6 +83,7 @@ class Abi:
     uniform: bool  # every lane of a warp is proved to reach the call together
     outline: bool  # the callee is the region's own code
     notes: tuple[str, ...]  # what the user did not ask for and should know
+    inline: bool = False  # the callee's code takes the place of the call
 
     @property
     def function(self) -> Function:

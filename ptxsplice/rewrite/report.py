@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import Any
 
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.rewrite.descriptions import CONSTANT
@@ -71,13 +72,18 @@ def obligations(abi: Abi) -> list[str]:
     return found
 
 
-def usage(original: Function, spliced: Module) -> dict[str, dict[str, int]]:
-    """What ptxas gives the kernel before and after a splice; spills include its callees'."""
+def usage(original: Function, spliced: Module) -> dict[str, dict[str, Any]]:
+    """What ptxas gives the kernel before and after a splice, and its warnings about it.
+
+    Spills include the callees'.
+    """
     from ptxsplice.toolchain import ptxas
 
     found = {}
     for when, module in (("before", original.module), ("after", spliced)):
-        used = ptxas.assemble(module.text, name=module.source.name).usage
+        assembly = ptxas.assemble(module.text, name=module.source.name)
+        used = assembly.usage
+        others = [f"'{each.name}'" for each in module.entries if each.name != original.name]
         added = module.functions.keys() - original.module.functions.keys()
         own = [used[name] for name in (original.name, *added) if name in used]
         found[when] = {
@@ -85,5 +91,6 @@ def usage(original: Function, spliced: Module) -> dict[str, dict[str, int]]:
             "bytes_spilled": sum(each.spill_stores for each in own),
             "bytes_of_stack": sum(each.stack_bytes for each in own),
             "bytes_of_shared_memory": max((each.shared_bytes for each in own), default=0),
+            "warnings": [w for w in assembly.warnings if not any(name in w for name in others)],
         }
     return found

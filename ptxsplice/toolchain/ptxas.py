@@ -22,6 +22,8 @@ _THOR = (101, 110)  # one chip, before CUDA 13 and since; a ptxas knows only one
 _TARGET = re.compile(r'//[^\n]*|/\*.*?\*/|"[^"\n]*"|\.target\b[^.]*?\bsm_(\d+)([af]?)', re.S)
 _DIAGNOSTIC = re.compile(r"^ptxas (?:.*?, line (\d+); )?(?:error|fatal)\s*: (.*)$", re.M)
 _KINDS = {"Unresolved extern": "unresolved_extern", "Special register": "special_register"}
+_NEEDS_VERSION = re.compile(r"requires (?:PTX ISA )?\.version (\d+)\.(\d+)")
+_WARNING = re.compile(r"^ptxas .*?(?:warning\s*:|info\s*:(?=.*Performance Loss)) (.*)$", re.M)
 _MORE_DIAGNOSTICS = 5
 _HEADING = re.compile(r"(?:Compiling entry function '|Function properties for )([^\s']+)")
 _FIGURES = {
@@ -31,6 +33,12 @@ _FIGURES = {
     "spill_stores": r"(\d+) bytes spill stores",
     "spill_loads": r"(\d+) bytes spill loads",
 }
+
+
+class NeedsVersion(PtxspliceError):
+    """The text uses something that came after its `.version`."""
+
+    version: tuple[int, int]
 
 
 class Usage(NamedTuple):
@@ -50,6 +58,11 @@ class Assembly(NamedTuple):
     log: str  # with ptxas's warnings
     relocatable: bool  # it names something `.extern`, so it cannot be loaded as it is
     cached: bool
+
+    @property
+    def warnings(self) -> list[str]:
+        """With those about speed, which ptxas gives only as information."""
+        return list(dict.fromkeys(_WARNING.findall(self.log)))
 
 
 def path() -> str | None:
@@ -185,6 +198,10 @@ def _refusal(source: Source, status: int, log: str) -> PtxspliceError:
     if "Unsupported .version" in first or "is not defined for option" in first:
         hint = f"name a newer ptxas in {_VARIABLE}; {_VARIABLE}=none does without its checks"
         return Unsupported(message, span, hint=hint, kind="old_ptxas")
+    if needs := [tuple(map(int, n)) for _, text in found for n in _NEEDS_VERSION.findall(text)]:
+        error = NeedsVersion(message, span, hint="raise the module's .version")
+        error.version = max(needs)[0], max(needs)[1]
+        return error
     kind = next((kind for words, kind in _KINDS.items() if words in log), "ptxas")
     return PtxspliceError(message, span, hint="correct the PTX", kind=kind)
 

@@ -168,7 +168,7 @@ def test_the_zluda_dialect():
 
 def rewritten(module, pattern, count, dialect="ptx", callee="", **replacement):
     entry = module.entries[0]
-    edits, _ = patterns.rewrite(entry, pattern, count, dialect=dialect, **replacement)
+    edits, _, _ = patterns.rewrite(entry, pattern, count, dialect=dialect, **replacement)
     return checked(entry, [Edit(entry.span.start, entry.span.start, callee), *edits], dialect)
 
 
@@ -270,3 +270,53 @@ def test_usage_is_reported(tmp_path):
     usage = json.loads(cli("cut", TANGLE, *arguments, "-o", tmp_path / "o.ptx").stdout)["usage"]
     assert usage["after"]["bytes_of_stack"] > usage["before"]["bytes_of_stack"]
     assert usage["before"]["registers"] > 0
+
+
+RETURN_SPACE = """.shared .align 4 .b8 s[512]; mov.u32 %r2, s; mad.lo.u32 %r2, %r0, 4, %r2;
+    setp.lt.u32 %p0, %r0, 32; mov.u32 %r3, 0; mov.u32 %r5, 0;
+    TOP: ld.shared.u32 %r3, [%r2];
+    WALL
+    ld.global.u32 %r1, [%rd1];
+    st.global.v2.u32 [%rd1], {%r1, %r3};
+    AFTER"""
+
+
+@pytest.mark.parametrize(
+    ("wall", "after", "offset", "refusal"),
+    [
+        ("bar.sync 0;", "", 0, None),
+        ("barrier.cta.sync.aligned 3;", "", 0, None),
+        ("bar.sync 1, 64;", "", 0, "not free"),
+        ("bar.sync 1, 32;", "", 0, "not free"),
+        ("bar.arrive 1, 64;", "", 0, "not free"),
+        ("bar.warp.sync -1;", "", 0, "not free"),
+        ("@%p0 bar.sync 0;", "", 0, "not free"),
+        ("shr.u32 %r4, %r0, 5; bar.sync %r4;", "", 0, "not free"),
+        ("@%p0 bra OVER; bar.sync 0; OVER:", "", 0, "not free"),
+        ("membar.cta;", "", 0, "not free"),
+        ("", "", 256, None),
+        ("", "", 252, "not free"),
+        ("", "", 260, "do not fit"),
+        ("bar.sync 0;", "", 2, "do not fit"),
+        ("bar.sync 0;", "bar.sync 0; st.shared.u8 [s+255], 1;", 0, "not free"),
+        ("bar.sync 0;", "st.shared.u8 [s+256], 1;", 0, None),
+        (
+            "bar.sync 0;",
+            "add.u32 %r5, %r5, 1; setp.lt.u32 %p1, %r5, 2; @%p1 bra TOP;",
+            0,
+            "not free",
+        ),
+        ("cp.async.ca.shared.global [%r2], [%rd1], 4; bar.sync 0;", "", 0, "not free"),
+        ("bar.sync 0;", "st.shared.u32 [%r1], 1;", 0, "no known bounds"),
+    ],
+)
+def test_return_space_is_free_only_behind_a_barrier_of_the_whole_block(
+    wall, after, offset, refusal
+):
+    module = kernel(RETURN_SPACE.replace("WALL", wall).replace("AFTER", after))
+    options = {"outline": True, "return_space": f"s+{offset}", "block": (64,)}
+    if refusal is None:
+        assert cut(module, between(module, "ld.global"), **options).abis[0].shared.offset == offset
+    else:
+        with pytest.raises(PtxspliceError, match=refusal):
+            cut(module, between(module, "ld.global"), **options)

@@ -22,7 +22,7 @@ OWN_CASES = [
     for path in sorted(ROOT.glob("tests/cases/*/kernel.ptx"))
     if "mma" in path.read_text()
 ]
-OPTIONS = st.sampled_from([{"returns": way} for way in WAYS])
+OPTIONS = st.fixed_dictionaries({"returns": st.sampled_from(WAYS), "inline": st.booleans()})
 
 
 @functools.cache
