@@ -13,13 +13,13 @@ from ptxsplice.emulator.barriers import Barriers, Mbarrier
 from ptxsplice.emulator.clusters import RANK_SHIFT, ClusterExtents
 from ptxsplice.emulator.findings import Finding, at
 from ptxsplice.emulator.images import Image
-from ptxsplice.emulator.layout import Extents
+from ptxsplice.emulator.layout import RESERVED_SHARED, Extents
 from ptxsplice.emulator.memory.ordering import Ordering
 from ptxsplice.emulator.memory.races import Races
 from ptxsplice.emulator.memory.regions import DeviceMemory, Region
 from ptxsplice.emulator.memory.shared import SharedMemory
 from ptxsplice.emulator.program import Program
-from ptxsplice.emulator.values import NONE, Array, any_lane, as_mask, simplified
+from ptxsplice.emulator.values import EVERY, NONE, Array, any_lane, as_mask, simplified
 from ptxsplice.plan.device import Dim3
 from ptxsplice.source import Fault
 
@@ -111,7 +111,13 @@ class Batch:
         if self.checks and warps > 1:
             cell = self.launch.program.narrowest_store
             races = Races(self.ordering, blocks, warps, extents, cell)
-        return SharedMemory(blocks, extents, self.checks, races)
+        shared = SharedMemory(blocks, extents, self.checks, races)
+        if self.launch.program.shared.uses_reserved:
+            # Cooperative groups clear single bits of these words, and never all of them.
+            pieces = self.own_shared + np.arange(0, RESERVED_SHARED, 16)
+            reserved = shared.access(pieces, 16, EVERY, self.span, "store")
+            shared.spoil(reserved, EVERY, undefined=False)
+        return shared
 
     def retire(self, lanes: Array) -> None:
         self.alive = as_mask(self.alive & ~lanes)

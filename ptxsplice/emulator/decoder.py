@@ -208,6 +208,7 @@ class Decoder:
             special = specials.reader(operand.name)
             if special is None:
                 raise Unsupported(f"{operand.name} is not modelled")
+            self.program.shared.uses_reserved |= operand.name in specials.RESERVED_STARTS
             return lambda group: special(group.batch)
         if isinstance(operand, Element):
             return self._element(operand, False)

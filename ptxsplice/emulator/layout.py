@@ -15,6 +15,7 @@ from ptxsplice.ir.operands import Variable
 _GAP = 64
 # In shared memory the gap keeps each address's low bits, on which wgmma's swizzles depend.
 _SHARED_GAP = 1024
+RESERVED_SHARED, RESERVED_SHARED_ROOM = 288, 1024  # bytes, as on Hopper
 _MOST_SHARED_GAPS = 24  # a matrix descriptor reaches only 256 KiB
 
 
@@ -66,8 +67,9 @@ class SharedLayout:
     def __init__(self) -> None:
         self._offsets: dict[Variable, int] = {}
         self._static = Extents()
-        self._dynamic_alignment = 16
+        self._dynamic_alignment = 1  # until an array is named
         self.static_bytes = 0
+        self.uses_reserved = False  # the driver's own bytes, which lie before the variables
 
     def place(self, variable: Variable) -> int:
         if variable not in self._offsets:
@@ -77,16 +79,21 @@ class SharedLayout:
         return self._offsets[variable]
 
     def note_dynamic(self, variable: Variable) -> None:
-        self._dynamic_alignment = max(self._dynamic_alignment, variable.align)
+        self._dynamic_alignment = max(self._dynamic_alignment, variable.align, 16)
+
+    def packed_bytes(self, dynamic_bytes: int) -> int:
+        """What a block takes on the card, where no gaps lie between its variables."""
+        return aligned(self.static_bytes, self._dynamic_alignment) + dynamic_bytes
 
     @property
     def dynamic_start(self) -> int:
-        return self._next(self._dynamic_alignment)
+        return self._next(max(self._dynamic_alignment, 16))
 
     def extents(self, dynamic_bytes: int) -> Extents:
         static = self._static
         sizes = (end - start for start, end in zip(static.starts, static.ends, strict=True))
-        extents = Extents(zip(static.starts, sizes, static.names, strict=True))
+        reserved = [(0, RESERVED_SHARED, "reserved shared memory")] * self.uses_reserved
+        extents = Extents([*reserved, *zip(static.starts, sizes, static.names, strict=True)])
         extents.add(self.dynamic_start, dynamic_bytes, "dynamic shared memory")
         return extents
 

@@ -39,12 +39,21 @@ class Reduction(NamedTuple):
         return scalar.dtype(self.type)
 
 
-def reduction(name: str, type: str, flushes: bool) -> Reduction:
+def reduction(name: str, type: str, flushes: bool, space: str = "shared") -> Reduction:
     if name in _OWN:
         return Reduction(name, type, _OWN[name])
     op = scalar.lookup(isa.decode(f"{name}.ftz.{type}" if flushes else f"{name}.{type}"))
     assert op is not None
-    return Reduction(name, type, lambda old, operand: op.apply(old, operand)[0])
+
+    def update(old: Array, operand: Array) -> Array:
+        return op.apply(old, operand)[0]
+
+    def pass_nans(old: Array, operand: Array) -> Array:
+        """The adder of global memory does not quieten a signalling NaN."""
+        result = np.where(np.isnan(old.view(np.float64)), old, update(old, operand))
+        return np.where(np.isnan(operand.view(np.float64)), operand, result)
+
+    return Reduction(name, type, pass_nans if (type, space) == ("f64", "global") else update)
 
 
 def in_turn(memory: Array, places: Array, operation: Reduction, given: list[Array]) -> Array:

@@ -8,12 +8,14 @@ from collections.abc import Callable
 import numpy as np
 
 from ptxsplice.emulator.batch import Batch, coordinates
+from ptxsplice.emulator.layout import RESERVED_SHARED, RESERVED_SHARED_ROOM, aligned
 from ptxsplice.emulator.values import LANE, Array, simplified
 
 _Source = Callable[[Batch], Array | int]
 _TICK = 1000
 TIMERS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
 _ZERO = ("%envreg", "%pm", "%clock_hi", "%globaltimer_hi", "%smid")
+RESERVED_STARTS = tuple(f"%reserved_smem_offset_{part}" for part in ("begin", "0", "1"))
 _OWN = 1 << LANE
 
 _FIXED: dict[str, _Source] = {
@@ -28,6 +30,11 @@ _FIXED: dict[str, _Source] = {
     "%nsmid": lambda batch: 1,
     "%gridid": lambda batch: batch.launch.number,
     "%dynamic_smem_size": lambda batch: batch.launch.dynamic_bytes,
+    "%total_smem_size": lambda batch: aligned(_shared_bytes(batch), 128),
+    "%aggr_smem_size": lambda batch: RESERVED_SHARED_ROOM + _shared_bytes(batch),
+    **dict.fromkeys(RESERVED_STARTS, lambda batch: batch.own_shared),
+    "%reserved_smem_offset_end": lambda batch: batch.own_shared + RESERVED_SHARED,
+    "%reserved_smem_offset_cap": lambda batch: RESERVED_SHARED_ROOM,
     "%cluster_ctarank": lambda batch: batch.ranks,
     "%cluster_nctarank": lambda batch: batch.launch.cluster_blocks,
     "%is_explicit_cluster": lambda batch: batch.launch.cluster is not None,
@@ -76,6 +83,10 @@ def _source(name: str) -> _Source | None:
     if re.sub(r"\d+(_64)?$", "", name) in _ZERO or (vector in _BY_AXIS and component == "w"):
         return lambda batch: 0
     return _time if name in TIMERS else None
+
+
+def _shared_bytes(batch: Batch) -> int:
+    return batch.launch.program.shared.packed_bytes(batch.launch.dynamic_bytes)
 
 
 def _time(batch: Batch) -> int:

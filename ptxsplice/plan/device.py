@@ -70,16 +70,29 @@ class TensorLayout:
         return TENSOR_ELEMENT_BYTES[self.dtype]
 
     @property
+    def unit_bytes(self) -> int:
+        """What the innermost dimension counts: elements, or interleaved groups of channels."""
+        return self.interleave or self.element_bytes
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """How many units a tiled copy takes along each dimension."""
+        counts = [-(-n // step) for n, step in zip(self.box, self.element_strides, strict=True)]
+        if self.interleave:
+            counts[-2] = 1  # a copy takes one group of channels, whatever the box says
+        else:
+            counts[0] = self.box[0]  # and without groups, it takes no stride along a row
+        return tuple(counts)
+
+    @property
     def inner_bytes(self) -> int:
         """Of one row of the box, or one pixel."""
-        return (self.channels if self.is_im2col else self.box[0]) * self.element_bytes
+        return (self.channels if self.is_im2col else self.counts[0]) * self.unit_bytes
 
     @property
     def box_bytes(self) -> int:
         """What one copy moves."""
-        steps = zip(self.box[1:], self.element_strides[1:], strict=False)
-        rows = self.pixels if self.is_im2col else math.prod(-(-n // step) for n, step in steps)
-        return rows * self.inner_bytes
+        return (self.pixels if self.is_im2col else math.prod(self.counts[1:])) * self.inner_bytes
 
 
 class Device(Protocol):

@@ -27,6 +27,10 @@ class Linked:
             return named
         return cast(_Named, self._exports.get(named.name, named))
 
+    def defines(self, name: str) -> bool:
+        """Whether some module offers a name to the others."""
+        return any(n.name == name and _is_exported(n) for n in self._names())
+
     def variable(self, name: str) -> tuple[Module, Variable]:
         """A `.global` or `.const` variable by name: the first module's, or the next that has it."""
         known = {
@@ -68,8 +72,7 @@ class Linked:
     def _exports(self) -> dict[str, Function | Variable]:
         exports: dict[str, Function | Variable] = {}
         for named in self._names():
-            strength = _STRENGTH.get(named.linkage or "", 0)
-            if not strength or _is_only_declared(named):
+            if not _is_exported(named):
                 continue
             earlier = exports.setdefault(named.name, named)
             if earlier is not named and earlier.linkage == named.linkage == "visible":
@@ -78,7 +81,7 @@ class Linked:
                     named.span._replace(end=named.span.start + 1),
                     hint="take one of the modules out of `link`",
                 )
-            if strength > _STRENGTH[earlier.linkage or ""]:
+            if _STRENGTH[named.linkage or ""] > _STRENGTH[earlier.linkage or ""]:
                 exports[named.name] = named
         return exports
 
@@ -93,14 +96,18 @@ def require_supplied(declared: Function) -> None:
         )
 
 
-def _is_only_declared(named: Function | Variable) -> bool:
+def is_only_declared(named: Function | Variable) -> bool:
     if isinstance(named, Function):
         return not (named.defined or named.alias_of)
     return named.linkage == "extern"
 
 
+def _is_exported(named: Function | Variable) -> bool:
+    return named.linkage in _STRENGTH and not is_only_declared(named)
+
+
 def _may_be_replaced(named: Function | Variable) -> bool:
-    return _is_only_declared(named) or named.linkage in ("weak", "common")
+    return is_only_declared(named) or named.linkage in ("weak", "common")
 
 
 def _agree(declared: Function | Variable, defined: Function | Variable) -> bool:

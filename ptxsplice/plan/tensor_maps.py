@@ -66,7 +66,7 @@ class TensorMap(Argument):
         """The bytes from the tensor's first element to the end of its last."""
         layout = self.layout
         steps = zip(layout.dims[1:], layout.strides, strict=True)
-        row = layout.dims[0] * (layout.interleave or layout.element_bytes)
+        row = layout.dims[0] * layout.unit_bytes
         return row + sum((extent - 1) * stride for extent, stride in steps)
 
     def pack(self, bindings: Bindings) -> bytes:
@@ -148,7 +148,8 @@ KEYS = tuple(each.name for each in fields(TensorMap) if each.init and each.name 
 
 
 def _check(layout: TensorLayout) -> None:
-    unit, inner = max(16, layout.interleave), layout.inner_bytes
+    unit = max(16, layout.interleave)
+    inner = (layout.channels or layout.box[0]) * layout.element_bytes
     if any(stride % unit for stride in layout.strides):
         hint = "strides count bytes; pad the rows"
         raise values.wrong("strides", list(layout.strides), f"multiples of {unit}", hint)
@@ -156,7 +157,7 @@ def _check(layout: TensorLayout) -> None:
         raise values.wrong("dims", list(layout.dims), "three to five numbers with `interleave`")
     if layout.interleave == 32 and layout.swizzle != 32:
         raise values.wrong("swizzle", layout.swizzle, "32 where `interleave` is")
-    if not layout.interleave and inner % 16:
+    if inner % 16:
         raise PtxspliceError(
             f"the box's innermost dimension has {inner} bytes, which is no multiple of 16",
             hint="the innermost dimension comes first",

@@ -32,6 +32,7 @@ _FLAGS = (
 )
 _REDUCTIONS = ("add", "min", "max", "inc", "dec", "and", "or", "xor")
 _BOX_ALIGNMENT = 128
+_ON_GPU = "run it with --backend cuda"
 _BITWISE = ("and", "or", "xor")
 # The element types that the card reduces, by operation.
 _REDUCIBLE = {
@@ -51,7 +52,7 @@ def _plain(instruction: Instruction, decoder: Decoder) -> Run:
     size = decoder.control(named["size"], "u32", "the size of a copy")
     reduction = None
     if operation.reduction:
-        reduction = reductions.reduction(operation.reduction, operation.type, flushes=False)
+        reduction = reductions.reduction(operation.reduction, operation.type, False, into)
 
     def make(group: Group) -> Iterator[Transfer]:
         sizes, starts = size(group), (source(group), destination(group))
@@ -88,7 +89,10 @@ def _tensor(instruction: Instruction, decoder: Decoder) -> Run:
         corners, shifted = [read(group) for read in corner], [read(group) for read in shifts]
         _require_multiple(maps, TENSOR_MAP_ALIGNMENT, group.mask, "its tensor map's address")
         _require_multiple(tiles, _BOX_ALIGNMENT, group.mask, "its shared address")
-        for everyone in transfers.issuers(group.mask, group.batch.launch.warps):
+        mask = group.mask
+        if not (loads or operation.reduction):
+            mask = _without_repeats(mask, [maps, tiles, *corners])
+        for everyone in transfers.issuers(mask, group.batch.launch.warps):
             own = [everyone.own(each) for each in corners]
             for issuer, layout, base in _maps(group, everyone, everyone.own(maps)):
                 lanes = issuer.lanes(group.batch.launch.warps)
@@ -112,6 +116,15 @@ def _tensor(instruction: Instruction, decoder: Decoder) -> Run:
                     yield Transfer(issuer, inner, outer, reduction=reduction)
 
     return _issuing(make, instruction, decoder)
+
+
+def _without_repeats(mask: Array, operands: list[Array]) -> Array:
+    """Where a whole warp issues the same store, as CUTLASS's do, its first lane's does it all."""
+    lanes = values.across_lanes(mask)
+    repeats = np.roll(lanes, 1, axis=2) & (values.LANE > 0)
+    for operand in operands:
+        repeats = repeats & (operand == np.roll(operand, 1, axis=2))
+    return values.as_mask(lanes & ~repeats)
 
 
 def _issuing(make: _Maker, instruction: Instruction, decoder: Decoder) -> Run:
@@ -193,7 +206,10 @@ def _check_map(layout: TensorLayout, base: Array, rank: int, im2col: bool, lanes
         raise _bad_map(lanes, f"its rank is {len(layout.dims)}, and the copy is .{rank}d")
     if layout.is_im2col != im2col:
         raise _bad_map(lanes, f"it is {'' if layout.is_im2col else 'not '}for im2col")
-    if layout.inner_bytes % PIECE or layout.inner_bytes > layout.swizzle > 0:
+    if im2col and layout.interleave:
+        raise Unsupported("im2col of an interleaved tensor is not emulated", hint=_ON_GPU)
+    too_wide = layout.inner_bytes > layout.swizzle > 0 and not layout.interleave
+    if layout.inner_bytes % PIECE or too_wide:
         swizzle = f" and its swizzle {layout.swizzle}" if layout.swizzle else ""
         raise _bad_map(lanes, f"a row of its box has {layout.inner_bytes} bytes{swizzle}")
     if layout.box_bytes > OFFSET_MASK:
@@ -202,7 +218,7 @@ def _check_map(layout: TensorLayout, base: Array, rank: int, im2col: bool, lanes
 
 def _check_corner(layout: TensorLayout, corner: list[Array], loads: bool, lanes: Array) -> None:
     """The card ends the launch with an illegal instruction at each of these."""
-    start = corner[0] * layout.element_bytes
+    start = corner[0] * layout.unit_bytes
     _require_multiple(start, PIECE, lanes, "its innermost coordinate, in bytes,")
     for axis, position in enumerate(() if loads else corner):
         if (negative := lanes & (position < 0)).any():
@@ -218,7 +234,9 @@ def _reduction(name: str | None, dtype: str, lanes: Array) -> reductions.Reducti
         hint = f".{name} takes a map of {', '.join(_REDUCIBLE[name])}"
         raise Finding("bad bulk copy", lanes, f"there is no .{name} of {dtype}", hint=hint)
     type = dtype.removesuffix("_ftz").replace("tf32", "f32")
-    return reductions.reduction(name, f"b{type[1:]}" if name in _BITWISE else type, "ftz" in dtype)
+    return reductions.reduction(
+        name, f"b{type[1:]}" if name in _BITWISE else type, "ftz" in dtype, "global"
+    )
 
 
 def _bad_map(lanes: Array, why: str) -> Finding:

@@ -24,8 +24,7 @@ class Box(NamedTuple):
 
 
 def tiled(layout: TensorLayout, corner: Sequence[Array]) -> Box:
-    steps = layout.element_strides[1:]
-    counts = [-(-extent // step) for extent, step in zip(layout.box[1:], steps, strict=True)]
+    steps, counts = layout.element_strides[1:], layout.counts[1:]
     indices = np.indices(counts[::-1]).reshape(len(counts), 1, 1, -1)[::-1] if counts else ()
     rows = [start + step * at for start, step, at in zip(corner[1:], steps, indices, strict=True)]
     return _pieces(layout, corner[0], rows)
@@ -44,7 +43,7 @@ def im2col(layout: TensorLayout, corner: Sequence[Array], shifts: Sequence[Array
         position = np.where(carried < first, start + step * carried, lower + step * within)
         rows.append(position + (shifts[axis - 1] if shifts else 0))
         carried = np.where(carried < first, 0, passes + 1)
-    return _pieces(layout, corner[0], [*rows, corner[-1] + carried])
+    return _pieces(layout, corner[0], [*rows, corner[-1] + layout.element_strides[-1] * carried])
 
 
 def swizzled(addresses: Array, swizzle: int) -> Array:
@@ -67,9 +66,11 @@ def _pieces(layout: TensorLayout, start: Array, rows: Sequence[Array]) -> Box:
         row_offsets = row_offsets + position * stride
         row_inside = row_inside & (position >= 0) & (position < extent)
     along = np.arange(0, layout.inner_bytes, PIECE)
-    columns = start[..., None] * layout.element_bytes + along
-    left = np.clip(layout.dims[0] * layout.element_bytes - columns, 0, PIECE) * (columns >= 0)
-    pitch = max(layout.inner_bytes, layout.swizzle)
+    unit, step = layout.unit_bytes, layout.element_strides[0] if layout.interleave else 1
+    columns = start[..., None] * unit + along + along // unit * unit * (step - 1)
+    left = np.clip(layout.dims[0] * unit - columns, 0, PIECE) * (columns >= 0)
+    # A row that is shorter than its swizzle still takes the swizzle's width.
+    pitch = layout.inner_bytes if layout.interleave else max(layout.inner_bytes, layout.swizzle)
     places = np.arange(row_offsets.shape[2]).reshape(1, 1, -1, 1) * pitch + along
     parts = row_offsets[..., None] + columns, row_inside[..., None] * left, places
     return Box(*(part.reshape(len(part), 1, -1) for part in parts))

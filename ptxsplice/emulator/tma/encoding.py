@@ -6,6 +6,7 @@ Kernels copy a map and patch its fields, so the bytes are the map: nothing is ke
 from __future__ import annotations
 
 import functools
+import math
 from typing import NamedTuple
 
 from ptxsplice.plan.device import TENSOR_MAP_BYTES, TensorLayout
@@ -42,8 +43,10 @@ STRIDES_HIGH = [Field(224 + 4 * axis, 4) for axis in range(4)]
 DIMS = [Field(256 + 32 * axis, 32) for axis in _RANKS]
 ELEMENT_STRIDES = [Field(416 + 3 * axis, 3) for axis in _RANKS]
 BOX = [Field(440 + 8 * axis, 8) for axis in _RANKS]  # for im2col, the first is the channels
-PIXELS = Field(448, 10)
-LOWER_CORNER, UPPER_CORNER = Field(480, 16), Field(496, 16)
+LOWER_CORNER, UPPER_CORNER = Field(448, 16), Field(464, 16)
+PIXELS = Field(480, 10)
+# The driver's own notes, which no copy depends on.
+BOX_BYTES, TILE_ALIGNMENT = Field(512, 32), Field(576, 32)
 
 
 class Malformed(Exception):
@@ -65,6 +68,8 @@ def encode(layout: TensorLayout, address: int) -> bytes:
         SWIZZLE: _SWIZZLES.index(layout.swizzle),
         NAN_FILL: layout.fill == "nan",
         L2_PROMOTION: _PROMOTIONS.index(layout.l2_promotion),
+        BOX_BYTES: _driver_size(layout),
+        TILE_ALIGNMENT: 8 * layout.swizzle or 16,
         **_type_fields(layout.dtype),
     }
     for low, high, stride in zip(STRIDES_LOW, STRIDES_HIGH, layout.strides, strict=False):
@@ -88,7 +93,7 @@ def decode(data: bytes) -> TensorLayout:
     """From a map's LAYOUT_BYTES."""
     bits = int.from_bytes(data, "little") << 8 * LAYOUT_BYTES.start
     rank, im2col = RANK.of(bits) + 1, IM2COL.of(bits)
-    if rank > len(_RANKS) or (im2col and rank < 3):
+    if rank > len(_RANKS) or (rank < 3 and (im2col or INTERLEAVE.of(bits))):
         raise Malformed(f"its rank is {rank}")
     if TYPE.of(bits) >= len(_TYPES) or INTERLEAVE.of(bits) >= len(_INTERLEAVES):
         raise Malformed("its element type or interleave is none of sm_90's")
@@ -119,6 +124,11 @@ def decode(data: bytes) -> TensorLayout:
         channels=im2col and BOX[0].of(bits) + 1,
         pixels=im2col and PIXELS.of(bits) + 1,
     )
+
+
+def _driver_size(layout: TensorLayout) -> int:
+    counts = [n // step for n, step in zip(layout.box, layout.element_strides, strict=False)]
+    return math.prod(counts or (layout.channels, layout.pixels)) * layout.element_bytes
 
 
 def _type_fields(dtype: str) -> dict[Field, int]:

@@ -14,12 +14,13 @@ class Case(NamedTuple):
     buffers: list
     launches: list  # the arguments of each Launch
     origin: str
+    cooperative: bool = False
 
     def save(self, folder: Path):
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "kernel.ptx").write_text(self.text)
         (folder / "ORIGIN.txt").write_text(f"{self.origin}\nSee tests/emulator/generators.\n")
-        launches = [Launch(*launch) for launch in self.launches]
+        launches = [Launch(*launch, cooperative=self.cooperative) for launch in self.launches]
         buffers = [_filed(buffer, folder) for buffer in self.buffers]
         save_plan(Plan(folder / "kernel.ptx", buffers, launches), folder / "plan.toml")
 

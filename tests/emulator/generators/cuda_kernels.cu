@@ -220,3 +220,79 @@ KERNEL tiles(const INPUT *a, const INPUT *b, TOTAL *c, int rows) {
   for (int i = threadIdx.x; i < rows * 32; i += 256) c[i] = staged[i / 32][i % 32];
 }
 #endif
+
+#ifdef CASE_runtime
+#include <alloca.h>
+#include <cstdio>
+
+__device__ __noinline__ unsigned on_the_stack(unsigned x, int depth) {
+  int count = x % 7 + 1;
+  volatile unsigned *mine = (unsigned *)alloca(4 * count);
+  for (int i = 0; i < count; i++) mine[i] = x * (i + 3);
+  unsigned deeper = depth ? on_the_stack(x >> 3, depth - 1) : 0;
+  return mine[x / 8 % count] ^ deeper;
+}
+
+struct alignas(16) Wide { unsigned long long low, high; };
+__device__ Wide total;
+
+// What the driver supplies, dynamic local memory, and atomics of 128 bits.
+KERNEL runtime(const unsigned *in, unsigned *out) {
+  unsigned t = blockIdx.x * blockDim.x + threadIdx.x, x = in[t], *mine = out + 4 * t;
+  mine[0] = on_the_stack(x, x % 3);
+  volatile unsigned *heap = (unsigned *)malloc(4 * (x % 5 + 1));
+  for (unsigned i = 0; i <= x % 5; i++) heap[i] = x + i;
+  mine[1] = heap[x % 5];
+  free((void *)heap);
+  __shared__ Wide sum;
+  if (threadIdx.x == 0) sum = {0, 0};
+  __syncthreads();
+  for (Wide seen = {0, 0};;) {
+    Wide old = atomicCAS(&sum, seen, Wide{seen.low + x, seen.high + 1});
+    if (old.low == seen.low && old.high == seen.high) break;
+    seen = old;
+  }
+  __syncthreads();
+  mine[2] = sum.low + sum.high;
+  if (t == 0) atomicExch(&total, sum), mine[2] += atomicExch(&total, Wide{1, 2}).high;
+  if (t == 5) {
+    char name[] = "local";
+    name[1] = 'a' + x % 26;
+    double real = x / 1024.0;
+    mine[3] = printf("%d %+5i|%-6u|%08x %#X %#o %.0d|% d %c %%\n", -7, 42, 9u, x, 255, 8, 0, 3, 'q');
+    printf("%lld %llu %lx %hd %hu %.6d %+.3d\n", -1ll << 40, -1ull, 1l << 35, 70000, -2, -12, 5);
+    printf("%f %.2e %G %g %10.3f|%-9.1f|%+08.2f %#.0f\n", real, real, 1e-9, 1e5, -real, 0.25, 1.005, 2.5);
+    printf("%a %.1a %A %f %5F %e\n", real, 1.53125, 0.0, 1 / (real - real), -1 / (real - real), -0.0);
+    printf("%s|%8s|%-8s|%.3s|%s %p %p\n", name, "ab", "cd", "truncated", (char *)0, (void *)0, (void *)4096);
+    mine[3] += 100 * printf("no arguments\n");
+  }
+}
+#endif
+
+#ifdef CASE_groups
+#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
+#include <cuda/barrier>
+namespace cg = cooperative_groups;
+
+// Tiles of two warps, a bulk copy through cuda::barrier, a cluster, and the whole grid.
+KERNEL __cluster_dims__(2, 1, 1) groups(const unsigned *in, unsigned *out) {
+  __shared__ alignas(16) unsigned row[128];
+#pragma nv_diag_suppress static_var_with_dynamic_init
+  __shared__ cuda::barrier<cuda::thread_scope_block> full;
+  auto block = cg::this_thread_block();
+  auto cluster = cg::this_cluster();
+  unsigned t = threadIdx.x, all = cg::this_grid().thread_rank(), *mine = out + 4 * all;
+  if (t == 0) init(&full, 128);
+  block.sync();
+  cuda::memcpy_async(block, row, in + 128 * blockIdx.x, cuda::aligned_size_t<16>(512), full);
+  full.arrive_and_wait();
+  auto tile = cg::tiled_partition<64>(block);
+  mine[0] = cg::reduce(tile, row[t], cg::plus<unsigned>());
+  mine[1] = tile.shfl(row[t], 40);
+  cluster.sync();
+  mine[2] = cluster.map_shared_rank(row, cluster.block_rank() ^ 1)[127 - t];
+  cg::this_grid().sync();
+  mine[3] = out[4 * ((all + 300) % (128 * gridDim.x)) + 2];
+}
+#endif

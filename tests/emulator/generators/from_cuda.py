@@ -39,6 +39,10 @@ KEPT = {
     "cuda_atomics": _(_words, "atomics", 5, 96, (64,), more=[result("sums", "f32", 6)]),
     "cuda_calls": _(_words, "calls", 2, 64, (128, 8)),
     "cuda_pipeline": _(_words, "pipeline", 3, 96, (3, 96)),
+    "cuda_runtime": _(_words, "runtime", 2, 40, (80, 4)),
+    "cuda_groups": lambda *options: _words("groups", 4, 128, (512, 4), *options)._replace(
+        cooperative=True
+    ),
     "wmma_bf16_m32n8": _(_tiles, "bf16", "f32", 32, 8),
     "wmma_int8_m8n32": _(_tiles, "s8", "s32", 8, 32),
     "wmma_f16_f16acc": _(_tiles, "f16", "f16", 16, 16),
