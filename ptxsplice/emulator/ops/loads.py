@@ -84,6 +84,8 @@ def synchronising(run: Run, instruction: Instruction) -> Callable[[Group], None]
             ordering.fence(warps)
         if operation.stores:
             ordering.publish(warps)
+            if returns:  # warps that ran it together have seen each other's, in some order
+                ordering.observe(warps)
 
     return run_ordered
 
