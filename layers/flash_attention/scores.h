@@ -151,6 +151,28 @@ struct P1_D : Fragment<f32, 16> {
     }
 };
 
+// B of P1, f16, 32 x 32
+struct P1_B_whole : Fragment<f16, 16> {
+    enum : int { rows = 32, columns = 32 };
+    static PTXSPLICE_INLINE constexpr int row(int lane, int reg, int element = 0) {
+        return lane % 4 * 2 + reg % 4 * 8 + element;
+    }
+    static PTXSPLICE_INLINE constexpr int column(int lane, int reg, int element = 0) {
+        return lane / 4 + reg / 4 * 8;
+    }
+};
+
+// C of P1, f32, 16 x 32
+struct P1_C : Fragment<f32, 16> {
+    enum : int { rows = 16, columns = 32 };
+    static PTXSPLICE_INLINE constexpr int row(int lane, int reg, int element = 0) {
+        return lane / 4 + reg / 2 % 2 * 8;
+    }
+    static PTXSPLICE_INLINE constexpr int column(int lane, int reg, int element = 0) {
+        return lane % 4 * 2 + reg % 2 + reg / 4 * 8;
+    }
+};
+
 struct In {
     P1_A P1_a;  // P1's A fragment: loaded from global memory at parameter 0, offset 4*%r5, ...
     P1_B P1_b;  // P1's B fragment: loaded by ldmatrix from shared memory at keys, offset 2*(tid.x&24) + 80*(tid.x&7), ...
@@ -191,6 +213,37 @@ static PTXSPLICE_INLINE void probe_P1(const In& in, P1_D& d) {
     d = bit_cast<P1_D>(words);
 }
 
+// If a phase differs, call these with what you give it, once a pass: `verify` then says which
+// operand is wrong.
+
+static PTXSPLICE_INLINE void probe_P1_A(const In& in, const P1_A& x) {
+    struct Words { u32 w[8]; };
+    const Words words = bit_cast<Words>(x);
+    asm volatile("// ptxsplice.probe P1.A {%0, %1, %2, %3, %4, %5, %6, %7}" ::
+        "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[2]), "r"(words.w[3]),
+        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[6]), "r"(words.w[7]));
+}
+
+static PTXSPLICE_INLINE void probe_P1_B(const In& in, const P1_B_whole& x) {
+    struct Words { u32 w[16]; };
+    const Words words = bit_cast<Words>(x);
+    asm volatile("// ptxsplice.probe P1.B {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}" ::
+        "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[2]), "r"(words.w[3]),
+        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[6]), "r"(words.w[7]),
+        "r"(words.w[8]), "r"(words.w[9]), "r"(words.w[10]), "r"(words.w[11]),
+        "r"(words.w[12]), "r"(words.w[13]), "r"(words.w[14]), "r"(words.w[15]));
+}
+
+static PTXSPLICE_INLINE void probe_P1_C(const In& in, const P1_C& x) {
+    struct Words { u32 w[16]; };
+    const Words words = bit_cast<Words>(x);
+    asm volatile("// ptxsplice.probe P1.C {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}" ::
+        "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[2]), "r"(words.w[3]),
+        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[6]), "r"(words.w[7]),
+        "r"(words.w[8]), "r"(words.w[9]), "r"(words.w[10]), "r"(words.w[11]),
+        "r"(words.w[12]), "r"(words.w[13]), "r"(words.w[14]), "r"(words.w[15]));
+}
+
 // The function that the kernel calls.
 struct Returned {
     u32 P1_d_0;
@@ -219,7 +272,7 @@ extern "C" __device__ Returned scores(
     u32 P1_b_8, u32 P1_b_9, u32 P1_b_10, u32 P1_b_11,
     u32 P1_b_12, u32 P1_b_13, u32 P1_b_14, u32 P1_b_15) {
     asm volatile("// ptxsplice.interface scores 0129b808cce8e9d9");
-    asm volatile("// ptxsplice.constants scores 928cf927fc9374bf");
+    asm volatile("// ptxsplice.constants scores aced89b7be68839a");
     In in;
     in.P1_a.reg[0] = P1_a_0;
     in.P1_a.reg[1] = P1_a_1;

@@ -188,6 +188,36 @@ static PTXSPLICE_INLINE void probe_P2(const In& in, P2_D& d) {
     d = bit_cast<P2_D>(words);
 }
 
+// If a phase differs, call these with what you give it, once a pass: `verify` then says which
+// operand is wrong.
+
+static PTXSPLICE_INLINE void probe_P2_A(const In& in, const P2_A& x) {
+    struct Words { u32 w[4]; };
+    const Words words = bit_cast<Words>(x);
+    asm volatile("// ptxsplice.probe P2.A {%0, %1, %2, %3}" ::
+        "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[2]), "r"(words.w[3]));
+}
+
+static PTXSPLICE_INLINE void probe_P2_B(const In& in, const P2_B& x) {
+    struct Words { u32 w[16]; };
+    const Words words = bit_cast<Words>(x);
+    asm volatile("// ptxsplice.probe P2.B {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}" ::
+        "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[2]), "r"(words.w[3]),
+        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[6]), "r"(words.w[7]),
+        "r"(words.w[8]), "r"(words.w[9]), "r"(words.w[10]), "r"(words.w[11]),
+        "r"(words.w[12]), "r"(words.w[13]), "r"(words.w[14]), "r"(words.w[15]));
+}
+
+static PTXSPLICE_INLINE void probe_P2_C(const In& in, const P2_C& x) {
+    struct Words { u32 w[16]; };
+    const Words words = bit_cast<Words>(x);
+    asm volatile("// ptxsplice.probe P2.C {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}" ::
+        "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[2]), "r"(words.w[3]),
+        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[6]), "r"(words.w[7]),
+        "r"(words.w[8]), "r"(words.w[9]), "r"(words.w[10]), "r"(words.w[11]),
+        "r"(words.w[12]), "r"(words.w[13]), "r"(words.w[14]), "r"(words.w[15]));
+}
+
 // The function that the kernel calls.
 struct Returned {
     u32 P2_d_0;
@@ -219,7 +249,7 @@ extern "C" __device__ Returned scores(
     u32 P2_c_8, u32 P2_c_9, u32 P2_c_10, u32 P2_c_11,
     u32 P2_c_12, u32 P2_c_13, u32 P2_c_14, u32 P2_c_15) {
     asm volatile("// ptxsplice.interface scores efcc66488c13fbd1");
-    asm volatile("// ptxsplice.constants scores f6550007bcdc4a53");
+    asm volatile("// ptxsplice.constants scores 4ff214bec78b31cf");
     In in;
     in.P2_a.reg[0] = P2_a_0;
     in.P2_a.reg[1] = P2_a_1;

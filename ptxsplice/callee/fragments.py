@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from ptxsplice.analysis.phases import Phase, op_of
 from ptxsplice.callee.maps import expression
+from ptxsplice.ir.operands import Vector
 from ptxsplice.isa import TYPES
 from ptxsplice.isa.fragments import Fragment, fragment
+from ptxsplice.probes.phase_map import PhaseMap
 from ptxsplice.rewrite.interface import Place
 
 _DECODED = ("f16", "bf16", "tf32", "e4m3", "e5m2", "f32", "f64", "s32")
@@ -40,6 +42,18 @@ def accumulator_places(phase: Phase) -> list[Place]:
         for chain in phase.chains
         for position in range(len(chain.registers))
     ]
+
+
+def operand_places(phase: Phase, mapped: PhaseMap, operand: str) -> list[list[Place]] | None:
+    """All of A, B or C, in the order of a dump; None if it is not held in registers."""
+    places = []
+    for numbers in mapped.taps(operand).values():
+        mma = phase.mma[numbers[0] - mapped.first]
+        held = mma.operands[getattr(op_of(mma), operand)]
+        if not isinstance(held, Vector):
+            return None
+        places += ([Place(phase, operand, mma, n)] for n in range(len(held.items)))
+    return places
 
 
 def fragment_type(name: str, registers: Sequence[Sequence[Place]]) -> FragmentType | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ptxsplice.callee import members, names
 from ptxsplice.callee.fragments import FragmentType, accumulator_places, fragment_type
+from ptxsplice.callee.views import Views, views
 from ptxsplice.probes.window import Window
 from ptxsplice.rewrite import report
 from ptxsplice.rewrite.calls import POINTERS, Slot
@@ -48,6 +49,7 @@ def _header(abi: Abi, language: str, window: Window | None, first_edition: bool)
     probes = _probes(abi)
     given, taken = members.inputs(abi), members.outputs(abi, [*probes.values()])
     withheld = members.withheld(abi)
+    typed = Views.none(given, taken) if first_edition else _views(abi)
     returned = [slot for slot in abi.prototype.results if slot.way == "param"]
     return render(
         "header.h.j2",
@@ -55,7 +57,8 @@ def _header(abi: Abi, language: str, window: Window | None, first_edition: bool)
         hip=language == "hip",
         duties=report.obligations(abi),
         withheld=withheld.members,
-        types=[*given.types, *withheld.types, *probes.values(), *taken.types],
+        types=[*given.types, *withheld.types, *probes.values(), *taken.types, *typed.types],
+        views=typed,
         given=given,
         taken=taken,
         known=list(members.known(abi)),
@@ -75,12 +78,13 @@ def skeleton(abi: Abi, language: str = "cuda") -> str:
     """A callee that compiles, returns zeros and probes each phase."""
     _check(abi, language)
     probes = _probes(abi)
-    results = members.outputs(abi, [*probes.values()]).members
+    typed = _views(abi)
+    results = [view.member for view in typed.taken]
     return render(
         "callee.cu.j2",
         abi=abi,
         hip=language == "hip",
-        given=members.inputs(abi),
+        given=[view.member for view in typed.given],
         probes=probes,
         results=results,
         kept={member.type: member.name for member in results},
@@ -99,9 +103,11 @@ def constants_fingerprint(abi: Abi) -> str:
     """What compiled code has taken from the header and is never told again: the inputs that it
     works out itself, the layouts of what is not passed, and the meaning of each exit code."""
     known = [(k.member.name, k.member.type, k.code, k.operands) for k in members.known(abi)]
-    types = [*members.withheld(abi).types, *_probes(abi).values()]
+    typed = _views(abi)
+    types = [*members.withheld(abi).types, *_probes(abi).values(), *typed.types]
+    parts = [[part.name for part in view.parts] for view in (*typed.given, *typed.taken)]
     layouts = [(kind.name, kind.element, kind.registers, kind.extents, kind.maps) for kind in types]
-    return _digest(known, layouts, [each.kind for each in abi.exits])
+    return _digest(known, layouts, parts, [each.kind for each in abi.exits])
 
 
 def _digest(*facts: object) -> str:
@@ -144,6 +150,13 @@ def _check(abi: Abi, language: str) -> None:
             "on amdgcn a returned struct does not have the signature of the call",
             hint="use the dialect zluda, or the way back local or shared",
         )
+
+
+def _views(abi: Abi) -> Views:
+    probes = [*_probes(abi).values()]
+    given, taken = members.inputs(abi), members.outputs(abi, probes)
+    declared = [*given.types, *members.withheld(abi).types, *probes, *taken.types]
+    return views(abi, given, taken, declared)
 
 
 def _probes(abi: Abi) -> dict[str, FragmentType]:

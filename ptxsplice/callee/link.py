@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ptxsplice import ir
+from ptxsplice import ir, isa
 from ptxsplice.callee.signature import check_signature
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.ir.requirements import requirement
@@ -26,9 +26,8 @@ _DEBUG = (
     rf"|\.section\b[^{{]*\{{(?:{COMMENT}|[^}}])*+\}}"
 )
 _EXPORTED = r"\.(?:visible|weak)\s+(?=\.func\b)"
-_TOKEN = re.compile(
-    rf"{COMMENT}|{STRING}|(?P<drop>{_DEBUG}|{_EXPORTED})|\.[\w$:]+|(?P<name>[\w$%]+)"
-)
+_DROPPED = rf"{COMMENT}|{STRING}|(?P<drop>{_DEBUG}|{_EXPORTED})"
+_OPCODE_OR_SPECIAL = re.compile(r"(?<![\w$%.])(?:[a-z]\w*(?:\.[\w:]+)+|%[a-z_]{4,}\w*)")
 
 
 class Guest(NamedTuple):
@@ -96,6 +95,9 @@ def _definition(guest: Module, name: str, alone: bool) -> Function:
 
 def _check_target(host: Module, guest: Module) -> None:
     """The guest may have been built for any target, if the host's has all that it uses."""
+    words = set(_OPCODE_OR_SPECIAL.findall(guest.text, guest.header_end))
+    if all(isa.requirement(word).allows(host.target) for word in words):
+        return  # without parsing; what only the form of an operand needs is left to ptxas
     for function in guest.functions.values():
         if function.defined and not function.is_entry:
             for instruction in function.body.instructions:
@@ -158,14 +160,17 @@ def _fresh_names(host: Module, guest: Module, taken: set[str], kept: set[str]) -
 
 def _token_edits(guest: Module, renames: dict[str, str], removed: list[Span]) -> Iterator[Edit]:
     """Rename symbols, drop debug data, and make functions internal so that ptxas may inline."""
+    renames = {old: new for old, new in renames.items() if old != new}
     opcodes = {  # a function may be named like an instruction
         guest.text.find(instruction.opcode.name, instruction.start)
         for function in guest.functions.values()
-        if function.defined
+        if function.defined and renames
         for instruction in function.body.instructions
         if instruction.opcode.name in renames
     }
-    for token in _TOKEN.finditer(guest.text, guest.header_end):
+    named = "|".join(map(re.escape, renames)) or "(?!)"
+    tokens = re.compile(rf"{_DROPPED}|(?<![\w$%.])(?<!::)(?P<name>{named})(?![\w$%])")
+    for token in tokens.finditer(guest.text, guest.header_end):
         renamed = token["name"] in renames and token.start() not in opcodes
         if (renamed or token["drop"]) and not any(
             s.start <= token.start() < s.end for s in removed

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ptxsplice.analysis.flow import flow
-from ptxsplice.analysis.phases import find_phases
+from ptxsplice.analysis.phases import Phase, find_phases
 from ptxsplice.ir import Function, Module, open_function
 from ptxsplice.ir.glue import fresh_stem, identifier, word_type
 from ptxsplice.ir.operands import Variable
@@ -114,8 +114,19 @@ def derive(
         uniform=function.is_entry and flow(function).uniformity().reached(place.first),
         outline=outline,
         inline=inline,
-        notes=(*(f"widened to {place.lines}: {why}" for why in place.widened), *notes),
+        notes=(
+            *_narrower(place, phases),
+            *(f"widened to {place.lines}: {why}" for why in place.widened),
+            *notes,
+        ),
     )
+
+
+def _narrower(region: Region, phases: Sequence[Phase]) -> Iterator[str]:
+    """An epilogue that had to take in a phase is seldom what was wanted."""
+    asked = re.fullmatch(r"e(\d+)", region.asked.strip().lower())
+    if asked and any(region.holds(phase.first.index) for phase in phases):
+        yield f"between:P{int(asked[1])} is only the code that can be cut between the two phases"
 
 
 def _block_shape(block: Sequence[int] | None) -> tuple[int, ...] | None:
@@ -162,11 +173,17 @@ def _withheld(
             "an outlined region needs all its inputs", hint="withhold only from your own callee"
         )
     passed = [value for value in inputs if value.route == "argument"]
-    choices = dict.fromkeys([*(v.group for v in passed), *(v.name for v in passed)])
+    choices = dict.fromkeys(
+        [
+            *filter(None, (v.outer_group for v in passed)),
+            *(v.group for v in passed),
+            *(v.name for v in passed),
+        ]
+    )
     for name in names:
         if name not in choices and name != "all":
             raise PtxspliceError(f"no argument {name!r} to withhold", hint=suggest(name, choices))
-    chosen = {v for v in passed if {v.name, v.group, "all"}.intersection(names)}
+    chosen = {v for v in passed if {v.name, v.group, v.outer_group, "all"}.intersection(names)}
     return [replace(v, route="recomputed", withheld=True) if v in chosen else v for v in inputs]
 
 

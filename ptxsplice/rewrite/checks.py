@@ -52,13 +52,14 @@ def _version_for(
 ) -> Version:
     """An opcode that the kernel has needs nothing new, unless it moves a special register."""
     known = {each.opcode.text for each in original.body.instructions}
-    new = [
-        each
+    new = {
+        (each.opcode.text, len(each.operands), special): each
         for function in (*changed, *linked)
         for each in function.body.instructions
-        if each.opcode.text not in known or Special in map(type, each.operands)
-    ]
-    return versions.needed(new, "".join(edit.text for edit in edits))
+        for special in [x for x in each.operands if type(x) is Special] or [None]
+        if special or each.opcode.text not in known
+    }
+    return versions.needed(new.values(), "".join(edit.text for edit in edits))
 
 
 def _check_definitions(original: Function, changed: Sequence[Function], stem: str) -> None:

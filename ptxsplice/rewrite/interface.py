@@ -44,6 +44,16 @@ class CrossingRegister:
     places: tuple[Place, ...]  # inputs: the mma of the region that read it; results: that wrote it
     formula: Formula | None = None  # how a recomputed value is worked out
     withheld: bool = False  # not passed, because the callee reloads it: its route is `recomputed`
+    # For a register on its own that is a result or an operand of a phase outside the region:
+    outer_places: tuple[Place, ...] = ()
+    outer_index: int | None = None  # among those of that operand that cross
+    floating: bool = False  # declared as plain bits, but made and used as one float
+
+    @property
+    def outer_group(self) -> str | None:
+        """`P1_d` for an epilogue's input, `P2_a` for its result."""
+        first = self.outer_places[0] if self.outer_places else None
+        return f"{first.phase.name}_{first.operand}" if first else None
 
     @property
     def name(self) -> str:
@@ -149,6 +159,7 @@ def _value_json(value: CrossingRegister) -> dict[str, Any]:
         "register": value.register.name,
         "route": value.route,
         "name": value.name,
+        "fragment": value.outer_group and f"{value.outer_group}[{value.outer_index}]",
         "type": value.register.type,
         "what": value.meaning,
         "defined": list(value.defined),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import combinations
 from typing import NamedTuple
 
 from ptxsplice.analysis.cfg import falls_through
@@ -30,21 +31,49 @@ class Legality:
         self._body = flow.body
         self._instructions = flow.instructions
         self._wgmma = [i for i in flow.instructions if i.opcode.name == "wgmma"]
+        self._carries = bool(flow.reaching.writes(self._body.carry))
 
     def widen(self, first: int, stop: int) -> tuple[int, int, list[Reason]]:
         """The smallest legal region around one, and the reasons why it grew."""
         reasons: list[Reason] = []
-        rules = (self._scopes, self._loops, self._bonds, self._entries, self._flights)
-        while True:
-            for rule in rules:
-                found = [r for r in rule(first, stop) if r.first < first or r.stop > stop]
-                if found:
-                    break
-            else:
-                return first, stop, reasons
+        while found := self._reasons(first, stop):
             reasons.append(max(found, key=lambda reason: reason.stop - reason.first))
             first = min(first, *(reason.first for reason in found))
             stop = max(stop, *(reason.stop for reason in found))
+        return first, stop, reasons
+
+    def largest_within(self, first: int, stop: int) -> tuple[int, int] | None:
+        """The longest legal region among these instructions."""
+        # It ends only where it must: at a limit, or at an end of a block, a scope or a bond.
+        borders = [index for index in range(first, stop + 1) if self._may_be_border(index)]
+        possible = set(borders)
+        corners = [
+            index
+            for index in borders
+            if not {index - 1, index + 1} <= possible or self._is_corner(index)
+        ]
+        spans = sorted(combinations(corners, 2), key=lambda span: span[0] - span[1])
+        return next((span for span in spans if not self._reasons(*span)), None)
+
+    def _may_be_border(self, index: int) -> bool:
+        if index == len(self._instructions):
+            return True
+        in_flight = self._wgmma and self._flow.in_flight.before(index)
+        bound = any(reason.first < index < reason.stop for reason in self._unbreakable)
+        carried = self._body.carry in self._flow.liveness.before(index) if self._carries else False
+        return not (in_flight or bound or carried)
+
+    def _is_corner(self, index: int) -> bool:
+        before, after = self._instructions[index - 1 : index + 1]
+        block = self._flow.cfg.block_at[index]
+        return before.scope is not after.scope or index in (block.first, block.stop - 1)
+
+    def _reasons(self, first: int, stop: int) -> list[Reason]:
+        """Those of the first rule that a region breaks."""
+        for rule in (self._scopes, self._loops, self._bonds, self._entries, self._flights):
+            if found := [r for r in rule(first, stop) if r.first < first or r.stop > stop]:
+                return found
+        return []
 
     def text_of(self, first: int, stop: int) -> tuple[Span, Scope]:
         """A legal region's text, and the scope in which that stands."""

@@ -12,13 +12,13 @@ from ptxsplice.ir.model import Function, Instruction, Scope
 from ptxsplice.rewrite.legality import Legality
 from ptxsplice.source import PtxspliceError, Span
 
-_ANCHOR = r"(?:[pe]\d{1,9}|loop:p\d{1,9}|all|body|head|tail|start|end)"
+_ANCHOR = r"(?:[pe]\d{1,9}|(?:loop|between):p\d{1,9}|all|body|head|tail|start|end)"
 _END = rf"(?:{_ANCHOR}|l\d{{1,12}})"
 _ANCHORED = re.compile(rf"{_ANCHOR}(?:\.\.{_ANCHOR})?")
 _REGION = re.compile(rf"({_END})(?:\.\.({_END}|\d{{1,12}}))?")
 _FORMS = (
-    "write all, P7, P7..P12 or lines L120..L480; also E7 (the code after P7), loop:P7, head, "
-    "tail, body, start..P3 or P7..end"
+    "write all, P7, P7..P12 or lines L120..L480; also E7 (the code after P7), between:P7, "
+    "loop:P7, head, tail, body, start..P3 or P7..end"
 )
 
 
@@ -134,15 +134,24 @@ def _extent(function: Function, word: str, policy: str) -> tuple[int, int]:
     begin, end = min(first for first, _ in extents), max(stop for _, stop in extents)
     if word in ("all", "head", "tail"):
         return {"all": (begin, end), "head": (0, begin), "tail": (end, size)}[word]
-    number = int(word.removeprefix("loop:")[1:])
+    number = int(word.rpartition(":")[2][1:])
     if not 1 <= number <= len(phases):
         raise PtxspliceError(
             f"{function.name} has no phase P{number}",
             hint=f"its phases are P1..P{len(phases)}; `ptxsplice phases` lists them",
         )
     first, stop = extents[number - 1]
+    following = min((later for later, _ in extents if later >= stop), default=size)
     if word[0] == "e":
-        return stop, min((later for later, _ in extents if later >= stop), default=size)
+        return stop, following
+    if word[0] == "b":
+        if within := Legality(flow(function)).largest_within(stop, following):
+            return within
+        raise PtxspliceError(
+            f"no code between P{number} and the next phase can be cut on its own",
+            phases[number - 1].last.span,
+            hint=f"E{number} grows to a region that can",
+        )
     return _loop_around(function, phases[number - 1]) if word[0] == "l" else (first, stop)
 
 

@@ -30,8 +30,13 @@ def rows(abi: Abi, every: bool = False) -> Iterator[Sequence[str]]:
     for supply in abi.supplies:
         yield "in", supply.name, "", f"b{supply.context.bits}", "argument", "", "", supply.meaning
     for direction, values in (("in", abi.live_in), ("out", abi.live_out)):
-        for _, run in groupby(values, lambda value: value.name if every else _likeness(value)):
-            yield direction, *_row(list(run))
+        runs: dict[object, list[CrossingRegister]] = {}
+        for key, run in groupby(values, lambda value: value.name if every else _likeness(value)):
+            for value in (held := list(run)):
+                outer = not every and value.outer_group and (value.outer_group, value.withheld)
+                runs.setdefault(outer or (key, held[0]), []).append(value)
+        for held in runs.values():
+            yield direction, *_row(sorted(held, key=lambda value: value.outer_index or 0))
 
 
 def _likeness(value: CrossingRegister) -> object:
@@ -43,7 +48,7 @@ def _likeness(value: CrossingRegister) -> object:
 def _row(values: Sequence[CrossingRegister]) -> Sequence[str]:
     first, names = values[0], [value.register.name for value in values]
     meanings = list(dict.fromkeys(value.meaning for value in values))
-    several = f"{first.name}.." if first.index is None else first.group
+    several = first.outer_group or (f"{first.name}.." if first.index is None else first.group)
     return (
         first.name if len(values) == 1 else f"{several}[{len(values)}]",
         " ".join(names) if len(names) <= 4 else f"{names[0]} {names[1]} ... {names[-1]}",

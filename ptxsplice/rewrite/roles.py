@@ -18,6 +18,7 @@ from ptxsplice.rewrite.context import Context
 from ptxsplice.rewrite.crossing import Crossing, Exit, entering
 from ptxsplice.rewrite.descriptions import Descriptions
 from ptxsplice.rewrite.interface import CrossingRegister, Place, Route, Supply
+from ptxsplice.rewrite.outer_phases import OuterPhases
 from ptxsplice.rewrite.recomputed import Formula
 from ptxsplice.rewrite.region import Region
 
@@ -36,6 +37,7 @@ class Roles:
         self._region, self._flow = region, flow(region.function)
         self._phase_of = {mma: phase for phase in phases for mma in phase.mma}
         self._descriptions = Descriptions(self._flow, self._phase_of)
+        self._outer = OuterPhases(self._flow, region, self._phase_of)
         self._rank = {phase: rank for rank, phase in enumerate(phases)}
         self._live = cache(self._flow.liveness.before)
         self._accumulators: dict[Phase, dict[Register, int]] = {}
@@ -50,10 +52,11 @@ class Roles:
             places = tuple(self._places(register, readers, "abc"))
             meaning = self._meaning(held, writers, places, readers)
             group = f"{places[0].phase.name}_{places[0].operand}" if places else "in"
-            found.append(
-                _value(register, formula, "argument", group, meaning, writers, readers, places)
-            )
-        return self._named(found)
+            value = _value(register, formula, "argument", group, meaning, writers, readers, places)
+            if not (places or formula):
+                value = _typed(value, self._outer.result_in(held), writers, readers)
+            found.append(value)
+        return _numbered_by_outer_group(self._named(found))
 
     def outputs(self, crossing: Crossing) -> list[CrossingRegister]:
         found = []
@@ -70,10 +73,11 @@ class Roles:
             held = [self._flow.reaching.before(index, register) for index in exits]
             meaning = self._meaning(held, list(writers), (), readers)
             group = f"{places[-1].phase.name}_d" if places else "out"
-            found.append(
-                _value(register, formula, "result", group, meaning, writers, readers, places)
-            )
-        return self._named(found)
+            value = _value(register, formula, "result", group, meaning, writers, readers, places)
+            if not (places or formula):
+                value = _typed(value, self._outer.operand_in(held), writers, readers)
+            found.append(value)
+        return _numbered_by_outer_group(self._named(found))
 
     def _exits_with(self, register: Register, exits: Sequence[Exit]) -> list[int]:
         return [each.target for each in exits if register in self._live(each.target)]
@@ -164,6 +168,41 @@ def _value(
     return CrossingRegister(
         register, route, group, None, meaning, lines(writers), lines(readers), places, formula
     )
+
+
+def _typed(
+    value: CrossingRegister,
+    outer: tuple[Place, ...],
+    writers: Iterable[Instruction],
+    readers: Iterable[Instruction],
+) -> CrossingRegister:
+    """Triton declares every register as bits, so only its uses show that one holds a float."""
+    register = value.register
+    if outer or register.type not in ("b32", "b64"):
+        return replace(value, outer_places=outer)
+    types = {
+        role.type
+        for each in (*islice(writers, _MOST_LINES), *islice(readers, _MOST_LINES))
+        for role, operand in zip(each.roles, each.operands, strict=True)
+        if operand is register and role.type and role.type.kind != "bits"
+    }
+    return replace(value, floating=types == {f"f{register.bits}"})
+
+
+def _numbered_by_outer_group(values: Sequence[CrossingRegister]) -> list[CrossingRegister]:
+    """Accumulators in the order of a dump, and operands as the phase first reads them."""
+
+    def order(value: CrossingRegister) -> tuple[int, int]:
+        phase, operand, mma, position = value.outer_places[0]
+        finals = [chain.final for chain in phase.chains]
+        return finals.index(mma) if operand == "d" else mma.index, position
+
+    counts: Counter[str | None] = Counter()
+    numbers = {}
+    for value in sorted((each for each in values if each.outer_places), key=order):
+        numbers[value] = counts[value.outer_group]
+        counts[value.outer_group] += 1
+    return [replace(v, outer_index=numbers[v]) if v in numbers else v for v in values]
 
 
 def lines(instructions: Iterable[Instruction]) -> tuple[int, ...]:

@@ -26,8 +26,9 @@ _DIRECTIVES = {
 
 def needed(instructions: Iterable[Instruction], text: str) -> Version:
     """The least version for some new instructions, and for the directives in new text."""
-    code = re.sub(COMMENT, "", text)
-    versions = [version for pattern, version in _DIRECTIVES.items() if re.search(pattern, code)]
+    found = [pattern for pattern in _DIRECTIVES if re.search(pattern, text)]
+    code = re.sub(COMMENT, "", text) if found else ""
+    versions = [_DIRECTIVES[pattern] for pattern in found if re.search(pattern, code)]
     return max([(1, 0), *versions, *(requirement(each).version for each in instructions)])
 
 
