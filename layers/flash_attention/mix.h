@@ -162,17 +162,6 @@ struct P2_D : Fragment<f32, 16> {
     }
 };
 
-// B of P2, f16, 32 x 32
-struct P2_B_whole : Fragment<f16, 16> {
-    enum : int { rows = 32, columns = 32 };
-    static PTXSPLICE_INLINE constexpr int row(int lane, int reg, int element = 0) {
-        return lane % 4 * 2 + reg % 4 * 8 + element;
-    }
-    static PTXSPLICE_INLINE constexpr int column(int lane, int reg, int element = 0) {
-        return lane / 4 + reg / 4 * 8;
-    }
-};
-
 struct In {
     P2_A P2_a;  // P2's A fragment: computed from P1's result, last by cvt.rn.f16x2.f32
     P2_B P2_b;  // P2's B fragment: loaded by ldmatrix from shared memory at values, offset 80*(tid.x&31), ...
@@ -210,14 +199,14 @@ static PTXSPLICE_INLINE void probe_P2_A(const In& in, const P2_A& x) {
         "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[6]), "r"(words.w[7]));
 }
 
-static PTXSPLICE_INLINE void probe_P2_B(const In& in, const P2_B_whole& x) {
+static PTXSPLICE_INLINE void probe_P2_B(const In& in, const P2_B& x) {
     struct Words { u32 w[16]; };
     const Words words = bit_cast<Words>(x);
     asm volatile("// ptxsplice.probe P2.B {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}" ::
-        "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[2]), "r"(words.w[3]),
-        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[6]), "r"(words.w[7]),
-        "r"(words.w[8]), "r"(words.w[9]), "r"(words.w[10]), "r"(words.w[11]),
-        "r"(words.w[12]), "r"(words.w[13]), "r"(words.w[14]), "r"(words.w[15]));
+        "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[8]), "r"(words.w[9]),
+        "r"(words.w[2]), "r"(words.w[3]), "r"(words.w[10]), "r"(words.w[11]),
+        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[12]), "r"(words.w[13]),
+        "r"(words.w[6]), "r"(words.w[7]), "r"(words.w[14]), "r"(words.w[15]));
 }
 
 static PTXSPLICE_INLINE void probe_P2_C(const In& in, const P2_C& x) {
@@ -262,7 +251,7 @@ extern "C" __device__ Returned mix(
     u32 P2_c_8, u32 P2_c_9, u32 P2_c_10, u32 P2_c_11,
     u32 P2_c_12, u32 P2_c_13, u32 P2_c_14, u32 P2_c_15) {
     asm volatile("// ptxsplice.interface mix 3f044772229868f8");
-    asm volatile("// ptxsplice.constants mix 6c495e412f89588a");
+    asm volatile("// ptxsplice.constants mix 4f21a5d72fc8ed91");
     In in;
     in.P2_a.reg[0] = P2_a_0;
     in.P2_a.reg[1] = P2_a_1;

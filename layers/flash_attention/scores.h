@@ -151,17 +151,6 @@ struct P1_D : Fragment<f32, 16> {
     }
 };
 
-// B of P1, f16, 32 x 32
-struct P1_B_whole : Fragment<f16, 16> {
-    enum : int { rows = 32, columns = 32 };
-    static PTXSPLICE_INLINE constexpr int row(int lane, int reg, int element = 0) {
-        return lane % 4 * 2 + reg % 4 * 8 + element;
-    }
-    static PTXSPLICE_INLINE constexpr int column(int lane, int reg, int element = 0) {
-        return lane / 4 + reg / 4 * 8;
-    }
-};
-
 // C of P1, f32, 16 x 32
 struct P1_C : Fragment<f32, 16> {
     enum : int { rows = 16, columns = 32 };
@@ -224,14 +213,14 @@ static PTXSPLICE_INLINE void probe_P1_A(const In& in, const P1_A& x) {
         "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[6]), "r"(words.w[7]));
 }
 
-static PTXSPLICE_INLINE void probe_P1_B(const In& in, const P1_B_whole& x) {
+static PTXSPLICE_INLINE void probe_P1_B(const In& in, const P1_B& x) {
     struct Words { u32 w[16]; };
     const Words words = bit_cast<Words>(x);
     asm volatile("// ptxsplice.probe P1.B {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}" ::
-        "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[2]), "r"(words.w[3]),
-        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[6]), "r"(words.w[7]),
-        "r"(words.w[8]), "r"(words.w[9]), "r"(words.w[10]), "r"(words.w[11]),
-        "r"(words.w[12]), "r"(words.w[13]), "r"(words.w[14]), "r"(words.w[15]));
+        "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[8]), "r"(words.w[9]),
+        "r"(words.w[2]), "r"(words.w[3]), "r"(words.w[10]), "r"(words.w[11]),
+        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[12]), "r"(words.w[13]),
+        "r"(words.w[6]), "r"(words.w[7]), "r"(words.w[14]), "r"(words.w[15]));
 }
 
 static PTXSPLICE_INLINE void probe_P1_C(const In& in, const P1_C& x) {
@@ -272,7 +261,7 @@ extern "C" __device__ Returned scores(
     u32 P1_b_8, u32 P1_b_9, u32 P1_b_10, u32 P1_b_11,
     u32 P1_b_12, u32 P1_b_13, u32 P1_b_14, u32 P1_b_15) {
     asm volatile("// ptxsplice.interface scores 0129b808cce8e9d9");
-    asm volatile("// ptxsplice.constants scores aced89b7be68839a");
+    asm volatile("// ptxsplice.constants scores bc245d98be13092c");
     In in;
     in.P1_a.reg[0] = P1_a_0;
     in.P1_a.reg[1] = P1_a_1;

@@ -162,28 +162,6 @@ struct P1_D : Fragment<f32, 32> {
     }
 };
 
-// A of P1, f16, 32 x 32
-struct P1_A_whole : Fragment<f16, 16> {
-    enum : int { rows = 32, columns = 32 };
-    static PTXSPLICE_INLINE constexpr int row(int lane, int reg, int element = 0) {
-        return lane / 4 + reg % 2 * 8 + reg / 8 * 16;
-    }
-    static PTXSPLICE_INLINE constexpr int column(int lane, int reg, int element = 0) {
-        return lane % 4 * 2 + reg / 2 % 4 * 8 + element;
-    }
-};
-
-// B of P1, f16, 32 x 32
-struct P1_B_whole : Fragment<f16, 16> {
-    enum : int { rows = 32, columns = 32 };
-    static PTXSPLICE_INLINE constexpr int row(int lane, int reg, int element = 0) {
-        return lane % 4 * 2 + reg % 4 * 8 + element;
-    }
-    static PTXSPLICE_INLINE constexpr int column(int lane, int reg, int element = 0) {
-        return lane / 4 + reg / 4 * 8;
-    }
-};
-
 struct In {
     P1_A P1_a;  // P1's A fragment: loaded by ldmatrix from shared memory at a_slices, offset 2*(((tid.x&31)>>1)&8) + 80*((tid.x>>1)&32) + 80*(tid.x&15) + 5120*%r318, ...
     P1_B P1_b;  // P1's B fragment: loaded by ldmatrix from shared memory at b_slices, offset 2*(tid.x&24) + 80*(tid.x&39) + 5120*%r318, ...
@@ -217,24 +195,24 @@ static PTXSPLICE_INLINE void probe_P1(const In& in, P1_D& d) {
 // If a phase differs, call these with what you give it, once a pass: `verify` then says which
 // operand is wrong.
 
-static PTXSPLICE_INLINE void probe_P1_A(const In& in, const P1_A_whole& x) {
+static PTXSPLICE_INLINE void probe_P1_A(const In& in, const P1_A& x) {
     struct Words { u32 w[16]; };
     const Words words = bit_cast<Words>(x);
     asm volatile("// ptxsplice.probe P1.A {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}" ::
         "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[2]), "r"(words.w[3]),
-        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[6]), "r"(words.w[7]),
         "r"(words.w[8]), "r"(words.w[9]), "r"(words.w[10]), "r"(words.w[11]),
+        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[6]), "r"(words.w[7]),
         "r"(words.w[12]), "r"(words.w[13]), "r"(words.w[14]), "r"(words.w[15]));
 }
 
-static PTXSPLICE_INLINE void probe_P1_B(const In& in, const P1_B_whole& x) {
+static PTXSPLICE_INLINE void probe_P1_B(const In& in, const P1_B& x) {
     struct Words { u32 w[16]; };
     const Words words = bit_cast<Words>(x);
     asm volatile("// ptxsplice.probe P1.B {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}" ::
-        "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[2]), "r"(words.w[3]),
-        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[6]), "r"(words.w[7]),
-        "r"(words.w[8]), "r"(words.w[9]), "r"(words.w[10]), "r"(words.w[11]),
-        "r"(words.w[12]), "r"(words.w[13]), "r"(words.w[14]), "r"(words.w[15]));
+        "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[8]), "r"(words.w[9]),
+        "r"(words.w[2]), "r"(words.w[3]), "r"(words.w[10]), "r"(words.w[11]),
+        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[12]), "r"(words.w[13]),
+        "r"(words.w[6]), "r"(words.w[7]), "r"(words.w[14]), "r"(words.w[15]));
 }
 
 static PTXSPLICE_INLINE void probe_P1_C(const In& in, const P1_C& x) {
@@ -305,7 +283,7 @@ extern "C" __device__ Returned product(
     u32 P1_c_24, u32 P1_c_25, u32 P1_c_26, u32 P1_c_27,
     u32 P1_c_28, u32 P1_c_29, u32 P1_c_30, u32 P1_c_31) {
     asm volatile("// ptxsplice.interface product 2ae936c165f4ff27");
-    asm volatile("// ptxsplice.constants product 7f0db30efbd79692");
+    asm volatile("// ptxsplice.constants product ca00f1d8a2e8c440");
     In in;
     in.P1_a.reg[0] = P1_a_0;
     in.P1_a.reg[1] = P1_a_1;

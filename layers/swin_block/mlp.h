@@ -194,10 +194,10 @@ struct P6_A : Fragment<e4m3, 16> {
 struct P6_B : Fragment<e4m3, 32> {
     enum : int { rows = 128, columns = 32 };
     static PTXSPLICE_INLINE constexpr int row(int lane, int reg, int element = 0) {
-        return lane % 4 * 4 + reg % 8 * 16 + element;
+        return lane % 4 * 4 + reg % 2 * 16 + reg / 8 * 32 + element;
     }
     static PTXSPLICE_INLINE constexpr int column(int lane, int reg, int element = 0) {
-        return lane / 4 + reg / 8 * 8;
+        return lane / 4 + reg / 2 % 4 * 8;
     }
 };
 
@@ -470,14 +470,14 @@ static PTXSPLICE_INLINE void probe_P6_B(const In& in, const P6_B& x) {
     struct Words { u32 w[32]; };
     const Words words = bit_cast<Words>(x);
     asm volatile("// ptxsplice.probe P6.B {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}" ::
-        "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[2]), "r"(words.w[3]),
-        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[6]), "r"(words.w[7]),
-        "r"(words.w[8]), "r"(words.w[9]), "r"(words.w[10]), "r"(words.w[11]),
-        "r"(words.w[12]), "r"(words.w[13]), "r"(words.w[14]), "r"(words.w[15]),
-        "r"(words.w[16]), "r"(words.w[17]), "r"(words.w[18]), "r"(words.w[19]),
-        "r"(words.w[20]), "r"(words.w[21]), "r"(words.w[22]), "r"(words.w[23]),
-        "r"(words.w[24]), "r"(words.w[25]), "r"(words.w[26]), "r"(words.w[27]),
-        "r"(words.w[28]), "r"(words.w[29]), "r"(words.w[30]), "r"(words.w[31]));
+        "r"(words.w[0]), "r"(words.w[1]), "r"(words.w[8]), "r"(words.w[9]),
+        "r"(words.w[16]), "r"(words.w[17]), "r"(words.w[24]), "r"(words.w[25]),
+        "r"(words.w[2]), "r"(words.w[3]), "r"(words.w[10]), "r"(words.w[11]),
+        "r"(words.w[18]), "r"(words.w[19]), "r"(words.w[26]), "r"(words.w[27]),
+        "r"(words.w[4]), "r"(words.w[5]), "r"(words.w[12]), "r"(words.w[13]),
+        "r"(words.w[20]), "r"(words.w[21]), "r"(words.w[28]), "r"(words.w[29]),
+        "r"(words.w[6]), "r"(words.w[7]), "r"(words.w[14]), "r"(words.w[15]),
+        "r"(words.w[22]), "r"(words.w[23]), "r"(words.w[30]), "r"(words.w[31]));
 }
 
 static PTXSPLICE_INLINE void probe_P6_C(const In& in, const P6_C& x) {
@@ -504,7 +504,7 @@ extern "C" __device__ Returned mlp(
     u64 param16, u32 shared0, u32 P5_a_0, u32 P5_a_1,
     u32 P5_a_2, u32 P5_a_3) {
     asm volatile("// ptxsplice.interface mlp e6553b8d2ea62ade");
-    asm volatile("// ptxsplice.constants mlp 5755c51690687549");
+    asm volatile("// ptxsplice.constants mlp 28404975873468a4");
     In in;
     in.param16 = param16;
     in.shared0 = shared0;

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ptxsplice.analysis.phases import Phase, op_of
 from ptxsplice.callee.maps import expression
+from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Vector
 from ptxsplice.isa import TYPES
 from ptxsplice.isa.fragments import Fragment, fragment
@@ -27,6 +28,11 @@ class FragmentType(NamedTuple):
     maps: tuple[tuple[str, str], ...] = ()  # name, and expression in `lane`, `reg` and `element`
 
 
+class Probed(NamedTuple):
+    kind: FragmentType
+    order: list[int]  # its registers, as a dump lists them
+
+
 class _Cell(NamedTuple):
     """A register's place: its tile's first element in the whole matrix, and its number there."""
 
@@ -44,16 +50,23 @@ def accumulator_places(phase: Phase) -> list[Place]:
     ]
 
 
-def operand_places(phase: Phase, mapped: PhaseMap, operand: str) -> list[list[Place]] | None:
-    """All of A, B or C, in the order of a dump; None if it is not held in registers."""
-    places = []
-    for numbers in mapped.taps(operand).values():
-        mma = phase.mma[numbers[0] - mapped.first]
-        held = mma.operands[getattr(op_of(mma), operand)]
-        if not isinstance(held, Vector):
-            return None
-        places += ([Place(phase, operand, mma, n)] for n in range(len(held.items)))
-    return places
+def whole_operand(phase: Phase, mapped: PhaseMap, operand: str) -> Probed | None:
+    """All of A, B or C, in the order that the phase reads it; None if it is not in registers."""
+    held = {mma: mma.operands[getattr(op_of(mma), operand)] for mma in phase.mma}
+    sizes = {mma: len(each.items) for mma, each in held.items() if isinstance(each, Vector)}
+    if len(sizes) < len(held):
+        return None
+
+    def places(instructions: Iterable[Instruction]) -> list[Place]:
+        return [Place(phase, operand, mma, n) for mma in instructions for n in range(sizes[mma])]
+
+    dumped = places(phase.mma[each[0] - mapped.first] for each in mapped.taps(operand).values())
+    read = dict.fromkeys(_cell(place) or place for place in places(phase.mma))
+    rank = {cell: number for number, cell in enumerate(read)}
+    ordered = sorted(dumped, key=lambda place: rank[_cell(place) or place])
+    kind = fragment_type(f"{phase.name}_{operand.upper()}", [[place] for place in ordered])
+    register = {place: number for number, place in enumerate(ordered)}
+    return Probed(kind, [register[place] for place in dumped]) if kind else None
 
 
 def fragment_type(name: str, registers: Sequence[Sequence[Place]]) -> FragmentType | None:

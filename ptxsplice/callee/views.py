@@ -9,8 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ptxsplice.analysis.phases import Phase
-from ptxsplice.callee.fragments import FragmentType, fragment_type, operand_places
+from ptxsplice.callee.fragments import FragmentType, Probed, fragment_type, whole_operand
 from ptxsplice.callee.members import Member, Struct
 from ptxsplice.probes.phase_map import map_phases
 from ptxsplice.rewrite.interface import Abi, CrossingRegister
@@ -26,7 +25,7 @@ class View(NamedTuple):
 class Views(NamedTuple):
     given: list[View]
     taken: list[View]
-    operands: dict[str, FragmentType]  # of inner phases, by the names of their sites: P2.A
+    operands: dict[str, Probed]  # of inner phases, by the names of their sites: P2.A
     types: list[FragmentType]  # those that the header does not have otherwise
 
     @staticmethod
@@ -39,7 +38,7 @@ def views(abi: Abi, given: Struct, taken: Struct, declared: Sequence[FragmentTyp
     return Views(
         list(_members(given, abi.live_in, types, "in")),
         list(_members(taken, abi.live_out, types, "out")),
-        {site: types.named(kind, "whole") for site, kind in _operands(abi)},
+        {site: Probed(types.named(kind, "whole"), order) for site, (kind, order) in _operands(abi)},
         types.added,
     )
 
@@ -87,10 +86,9 @@ def _members(
     yield from {view.member.name: view for view in listed}.values()
 
 
-def _operands(abi: Abi) -> Iterator[tuple[str, FragmentType]]:
-    inside: list[Phase] = [p for p in abi.phases if all(abi.region.holds(m.index) for m in p.mma)]
+def _operands(abi: Abi) -> Iterator[tuple[str, Probed]]:
+    inside = [p for p in abi.phases if all(abi.region.holds(m.index) for m in p.mma)]
     for phase, mapped in zip(inside, map_phases(abi.function, inside), strict=True):
         for operand in "abc":
-            places = operand_places(phase, mapped, operand)
-            if places and (kind := fragment_type(f"{phase.name}_{operand.upper()}", places)):
-                yield f"{phase.name}.{operand.upper()}", kind
+            if probed := whole_operand(phase, mapped, operand):
+                yield f"{phase.name}.{operand.upper()}", probed

@@ -145,6 +145,7 @@ class Trial:
         expected: Dump,
         names: list[str],
         replay: bool = False,
+        operands: str = "",
     ) -> Dump:
         """A bare dump does not say which blocks it holds: the recipe's, or else the first ones."""
         first = expected.sites[names[0]]
@@ -153,6 +154,7 @@ class Trial:
             module=module,
             entry=self.spliced.original.name,
             phases=names,
+            operands=operands,
             blocks=first.blocks or self.recipe.blocks or range(len(first.data)),
             policy=self.recipe.policy,
             backend=self.backend,

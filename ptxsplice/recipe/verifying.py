@@ -19,6 +19,7 @@ from ptxsplice.recipe import reference
 from ptxsplice.recipe.anchors import open_kernel
 from ptxsplice.recipe.coverage import Dropped
 from ptxsplice.recipe.loading import Layer, load_recipe
+from ptxsplice.recipe.operand_probes import blame_operands
 from ptxsplice.recipe.outcome import Outcome
 from ptxsplice.recipe.splicing import Spliced, apply, interfaces
 from ptxsplice.recipe.trial import Trial, is_reached
@@ -87,6 +88,7 @@ def verify(
         stale, findings = None, _run(trial, wanted, replay=bool(phase))
         _require_alike(findings.expected, findings.found, other_model)
         comparison = _judged(trial, findings, tolerance, strict)
+        blame_operands(trial, findings.expected, comparison, replay=bool(phase))
     return Verification(
         recipe=recipe,
         spliced=spliced,

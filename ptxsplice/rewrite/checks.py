@@ -52,13 +52,11 @@ def _version_for(
 ) -> Version:
     """An opcode that the kernel has needs nothing new, unless it moves a special register."""
     known = {each.opcode.text for each in original.body.instructions}
-    new = {
-        (each.opcode.text, len(each.operands), special): each
-        for function in (*changed, *linked)
-        for each in function.body.instructions
-        for special in [x for x in each.operands if type(x) is Special] or [None]
-        if special or each.opcode.text not in known
-    }
+    new: dict[tuple[object, ...], Instruction] = {}
+    for each in (one for function in (*changed, *linked) for one in function.body.instructions):
+        specials = [operand for operand in each.operands if type(operand) is Special]
+        if specials or each.opcode.text not in known:
+            new[each.opcode.text, len(each.operands), *specials] = each
     return versions.needed(new.values(), "".join(edit.text for edit in edits))
 
 

@@ -152,7 +152,9 @@ class _Inliner:
                 texts[each] = "" if is_last else f"{guard_text(each)}bra {site}_end;"
             elif _reads_parameter_by_address(each):
                 texts[each] = in_local_memory(each)
-        outer, enter, leave, after = [], [], [], []
+        outer: list[str] = []  # statements around the callee's scope, and just inside it
+        enter: list[str] = []
+        leave, after = [], []
         for actual, formal in _pairs(call, callee):
             if isinstance(actual, Symbol) and isinstance(actual.target, Variable):
                 parameter = parameters[actual.target]
@@ -209,11 +211,12 @@ class _Inliner:
         if callee in stack:
             raise _refusal(call, f"{callee.name} is recursive")
         hiding = {
-            named.name
+            variable.name
             for each in stack
-            for named in (*each.params, *each.returns, *each.body.variables, *each.body.labels)
-            if not isinstance(named, Variable) or not named.count
+            for variable in (*each.params, *each.returns, *each.body.variables)
+            if not variable.count
         }
+        hiding.update(label.name for label in self._caller.body.labels)
         for named, (user, *_) in list(self._users(callee).items()):
             if self._is_global(named) and named.name in hiding:
                 raise _refusal(user, f"the caller has a {named.name} of its own")

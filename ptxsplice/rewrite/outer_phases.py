@@ -21,7 +21,7 @@ class OuterPhases:
 
     def result_in(self, held: Iterable[Value]) -> tuple[Place, ...]:
         """Its place among a phase's accumulators. On other paths it may be what they start as."""
-        work, found = list(dict.fromkeys(held)), []
+        work, found = list(dict.fromkeys(held)), list[Place]()
         seen = set(work)
         for value in work:
             older, writer = list(self._reaching.inputs(value)), value.instruction
@@ -43,7 +43,7 @@ class OuterPhases:
 
     def operand_in(self, held: Iterable[Value]) -> tuple[Place, ...]:
         """Its places in one operand of the first phase that reads it."""
-        work, found = list(dict.fromkeys(held)), []
+        work, found = list(dict.fromkeys(held)), list[Place]()
         seen = set(work)
         for value in work:
             later = []
