@@ -15,6 +15,9 @@ _EXPORTS = {
     "analysis.explain": "Report explain_phases",
     "binary.extraction": "extract",
     "callee.header": "header",
+    "capture.capturing": "capture_launches list_launches",
+    "capture.reports": "Captured Swapped",
+    "capture.swapping": "swap_kernels",
     "compare": "Comparison Tolerance compare_dumps",
     "d4r.hook": "d4r_recipe",
     "d4r.making": "make_ptx",
@@ -42,6 +45,7 @@ _EXPORTS = {
     "session.starter": "starter_plan",
     "session.windows": "borrow_window free_windows prove_windows",
     "source": "Fault PtxspliceError Unsupported",
+    "triton": "triton_descriptor triton_plan",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
@@ -49,6 +53,9 @@ if TYPE_CHECKING:
     from ptxsplice.analysis.explain import Report, explain_phases
     from ptxsplice.binary.extraction import extract
     from ptxsplice.callee.header import header
+    from ptxsplice.capture.capturing import capture_launches, list_launches
+    from ptxsplice.capture.reports import Captured, Swapped
+    from ptxsplice.capture.swapping import swap_kernels
     from ptxsplice.compare import Comparison, Tolerance, compare_dumps
     from ptxsplice.d4r.hook import d4r_recipe
     from ptxsplice.d4r.making import make_ptx
@@ -87,6 +94,7 @@ if TYPE_CHECKING:
     from ptxsplice.session.starter import starter_plan
     from ptxsplice.session.windows import borrow_window, free_windows, prove_windows
     from ptxsplice.source import Fault, PtxspliceError, Unsupported
+    from ptxsplice.triton import triton_descriptor, triton_plan
 else:
 
     def __getattr__(name: str) -> object:
@@ -102,6 +110,7 @@ __all__ = [
     "Abi",
     "Admission",
     "Buffer",
+    "Captured",
     "Comparison",
     "Cut",
     "Dump",
@@ -121,6 +130,7 @@ __all__ = [
     "Session",
     "Spliced",
     "Struct",
+    "Swapped",
     "TensorMap",
     "Tolerance",
     "Unsupported",
@@ -129,6 +139,7 @@ __all__ = [
     "abi",
     "admit",
     "borrow_window",
+    "capture_launches",
     "check",
     "compare_dumps",
     "cut",
@@ -142,6 +153,7 @@ __all__ = [
     "import_capture",
     "import_launches",
     "import_payload",
+    "list_launches",
     "load",
     "load_plan",
     "make_ptx",
@@ -155,5 +167,8 @@ __all__ = [
     "scaffold",
     "splice",
     "starter_plan",
+    "swap_kernels",
+    "triton_descriptor",
+    "triton_plan",
     "verify",
 ]

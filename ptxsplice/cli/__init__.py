@@ -15,6 +15,7 @@ from ptxsplice.source import suggest
 _COMMANDS = {
     "demo": "Do the whole job on a bundled layer, with no GPU.",
     "extract": "Write out the PTX inside a library, executable or fatbin.",
+    "capture": "Store a running program's launches as plans.",
     "check": "Parse every function and resolve every name.",
     "fmt": "Print a module from its parsed form.",
     "phases": "List and explain a kernel's tensor-core phases.",
@@ -27,6 +28,7 @@ _COMMANDS = {
     "oracle": "Run a plan with probes and store the accumulators.",
     "compare": "Find where two dumps or results first differ, and why.",
     "verify": "Splice a layer, run it, and check it against its dump.",
+    "swap": "Run a program with other kernels in place of its own.",
     "make-ptx": "Apply a d4r recipe, as make_ptx.py does.",
     "import": "Turn d4r's captures into plans and its payloads into dumps.",
 }

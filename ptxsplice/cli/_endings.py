@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 import os
 import signal
 import sys
@@ -30,7 +31,7 @@ class _Ended(KeyboardInterrupt):
 @contextlib.contextmanager
 def explained(context: click.Context) -> Iterator[None]:
     """Whatever stops the command becomes a message and an exit code, never a traceback."""
-    as_json = "--json" in context.args
+    as_json = "--json" in itertools.takewhile("--".__ne__, context.args)  # the rest is a program's
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
             stream.reconfigure(errors="backslashreplace")  # a path may be in any script
