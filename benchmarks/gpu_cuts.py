@@ -1,27 +1,36 @@
-"""What outlining costs on the GPU, by each way back, at sizes that fill the card.
+"""What a splice costs on the GPU, by each way back and inlined, at sizes that fill the card.
 
     python benchmarks/gpu_cuts.py
 
 The kernels are those of the external test data, run on larger problems. `held` is `param` with
---max-registers at what the original takes.
+--max-registers at what the original takes, and `inline` is `param` with --inline. The rows `ex2`
+replace each such instruction with a CUDA function that executes it.
 """
 
 from __future__ import annotations
 
 import statistics
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from measure import SHARED
 
-from ptxsplice import Buffer, Launch, Plan, Session, cut, load_plan
+from ptxsplice import Buffer, Launch, Plan, Recipe, Rewrite, Session, cut, load_plan, splice
 from ptxsplice.ir import Module
 from ptxsplice.rewrite.returning import WAYS
 from ptxsplice.toolchain import ptxas
 
 SIZE = 4096
 LAUNCHES = 21
+ROUNDS = 3  # each times every variant in turn, so that a drifting clock favours none
+POWER = """extern "C" __device__ float power(float x) {
+    asm("%s %%0, %%0;" : "+f"(x));
+    return x;
+}"""
 
 
 def halves(name: str, *shape: int) -> Buffer:
@@ -60,31 +69,54 @@ def usage(module: Module) -> tuple[int, int]:
     return max(f.registers for f in functions), sum(f.spill_stores for f in functions)
 
 
-def timed(plan: Plan, module: Module) -> tuple[float, list[bytes]]:
-    with Session(plan, backend="cuda", module=module) as session:
-        session.launch(*[plan.launches[0].entry] * LAUNCHES)
-        result = session.result()
-    outputs = [array.tobytes() for array in result.outputs.values()]
-    return statistics.median(result.evidence.seconds), outputs
+def outlined(original: Module, region: str) -> dict[str, Module]:
+    options: dict[str, dict] = {way: {"returns": way} for way in WAYS}
+    options |= {"held": {"max_registers": usage(original)[0]}, "inline": {"inline": True}}
+    return {n: cut(original, region, outline=True, **own).module for n, own in options.items()}
+
+
+def rewritten(original: Module) -> dict[str, Module]:
+    opcodes = [
+        i.opcode.text for i in original.entries[0].body.instructions if i.opcode.name == "ex2"
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "power.cu")
+        source.write_text(POWER % opcodes[0])
+        called = Rewrite(opcodes[0], count=len(opcodes), call="power", callee=source)
+        return {
+            name: splice(Recipe(module="", rewrites=[rewrite]), original).module
+            for name, rewrite in (("param", called), ("inline", replace(called, inline=True)))
+        }
 
 
 def compare(case: str, regions: list[str]) -> None:
     plan = enlarged(case)
     original = plan.open_module()
-    modules = {("original", ""): original}
+    modules = {("original", ""): original, ("original", "again"): original}
     for region in regions:
-        for way in WAYS:
-            modules[region, way] = cut(original, region, outline=True, returns=way).module
-        held = cut(original, region, outline=True, max_registers=usage(original)[0])
-        modules[region, "held"] = held.module
+        variants = rewritten(original) if region == "ex2" else outlined(original, region)
+        modules |= {(region, name): module for name, module in variants.items()}
     with ThreadPoolExecutor() as pool:
-        costs = list(pool.map(usage, modules.values()))
-    before, expected = timed(plan, original)
-    for (label, module), (registers, spilled) in zip(modules.items(), costs, strict=True):
-        seconds, outputs = timed(plan, module)
-        same = "same bits" if outputs == expected else "OTHER BITS"
+        costs = dict(zip(modules, pool.map(usage, modules.values()), strict=True))
+    runs: dict[tuple[str, str], list[float]] = {label: [] for label in modules}
+    results = {}
+    with ExitStack() as stack:
+        sessions = {
+            label: stack.enter_context(Session(plan, backend="cuda", module=module))
+            for label, module in modules.items()
+        }
+        for _ in range(ROUNDS):
+            for label, session in sessions.items():
+                session.launch(*[0] * LAUNCHES)
+                runs[label] += session.evidence().seconds[-LAUNCHES:]
+        for label, session in sessions.items():
+            results[label] = [array.tobytes() for array in session.result().outputs.values()]
+    before = statistics.median(runs["original", ""])
+    for label, (registers, spilled) in costs.items():
+        seconds = statistics.median(runs[label])
+        same = "same bits" if results[label] == results["original", ""] else "OTHER BITS"
         print(
-            f"{case:24} {label[0]:9}{label[1]:7} {seconds * 1e3:7.3f} ms {seconds / before:5.2f}x"
+            f"{case:24} {label[0]:9}{label[1]:7} {seconds * 1e3:7.3f} ms {seconds / before:6.3f}x"
             f"  {registers:3} registers, {spilled:4} bytes spilled  {same}",
             flush=True,
         )
@@ -93,6 +125,6 @@ def compare(case: str, regions: list[str]) -> None:
 if __name__ == "__main__":
     compare("swin_fp8", ["all"])
     compare("triton_matmul_f16", ["all", "loop:P1"])
-    compare("triton_attn_causal_f16", ["all", "loop:P1"])
+    compare("triton_attn_causal_f16", ["all", "loop:P1", "ex2"])
     compare("wgmma_bmm_f16", ["all"])
-    compare("wgmma_attn_f16", ["all"])
+    compare("wgmma_attn_f16", ["all", "ex2"])

@@ -85,7 +85,8 @@ def derive(
         place = resolve(function, region, policy)
         _refuse_overlap(place, beside)
         phases = find_phases(function, policy)
-        cross = crossing(place, may_end_threads=dialect != "zluda")
+        # Passing costs an inlined region nothing, and ptxas then sees the original's data flow.
+        cross = crossing(place, dialect != "zluda", recompute=not (outline and inline))
         named = roles.Roles(place, phases)
         inputs = _withheld(named.inputs(cross), withhold, outline)
         outputs = named.outputs(cross)

@@ -13,7 +13,7 @@ from ptxsplice.analysis.reaching import Value
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Label, Register
 from ptxsplice.rewrite.context import Contexts
-from ptxsplice.rewrite.recomputed import Formula, Formulas
+from ptxsplice.rewrite.recomputed import MOST_STEPS, Formula, Formulas
 from ptxsplice.rewrite.region import Region
 
 
@@ -52,11 +52,11 @@ class _Stretch(NamedTuple):
     next: list[int]  # instruction indices, inside the region or not
 
 
-def crossing(region: Region, may_end_threads: bool) -> Crossing:
+def crossing(region: Region, may_end_threads: bool, recompute: bool = True) -> Crossing:
     """With `may_end_threads`, a path that only leads to the kernel's end ends in the callee."""
     facts = flow(region.function)
     contexts = Contexts(facts, region)
-    formulas = Formulas(facts, contexts)
+    formulas = Formulas(facts, contexts, MOST_STEPS if recompute else 0)
     exits, exit_of = _exits(facts, region, may_end_threads)
     written: dict[Register, None] = {}
     for effects in facts.effects[region.first : region.stop]:

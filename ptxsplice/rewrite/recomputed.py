@@ -64,7 +64,8 @@ class Formula:
 
 
 class Formulas:
-    def __init__(self, flow: Flow, contexts: Contexts) -> None:
+    def __init__(self, flow: Flow, contexts: Contexts, most_steps: int = MOST_STEPS) -> None:
+        self._most_steps = most_steps
         self._flow, self._contexts = flow, contexts
         self._steps: dict[Instruction, Computation | None] = {}
         self._declared: dict[str, int] = {}
@@ -78,7 +79,7 @@ class Formulas:
         return Formula(value.register, step, self._contexts) if step else None
 
     def step(self, instruction: Instruction, depth: int = 0) -> Computation | None:
-        if instruction in self._steps or depth > MOST_STEPS:
+        if instruction in self._steps or depth > self._most_steps:
             return self._steps.get(instruction)
         if not self._is_plain(instruction):
             self._steps[instruction] = None
@@ -94,7 +95,7 @@ class Formulas:
             step.sources[register] = source
         earlier = (each for source in step.sources.values() for each in source.steps)
         step.steps = [*dict.fromkeys(earlier), step]
-        found = self._steps[instruction] = step if len(step.steps) <= MOST_STEPS else None
+        found = self._steps[instruction] = step if len(step.steps) <= self._most_steps else None
         return found
 
     def _is_plain(self, instruction: Instruction) -> bool:
