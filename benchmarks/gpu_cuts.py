@@ -12,7 +12,6 @@ from __future__ import annotations
 import statistics
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,7 +25,7 @@ from ptxsplice.toolchain import ptxas
 
 SIZE = 4096
 LAUNCHES = 21
-ROUNDS = 3  # each times every variant in turn, so that a drifting clock favours none
+ROUNDS = 3  # of the original and the inlined variants in turn, so that drift favours none
 POWER = """extern "C" __device__ float power(float x) {
     asm("%s %%0, %%0;" : "+f"(x));
     return x;
@@ -100,17 +99,13 @@ def compare(case: str, regions: list[str]) -> None:
         costs = dict(zip(modules, pool.map(usage, modules.values()), strict=True))
     runs: dict[tuple[str, str], list[float]] = {label: [] for label in modules}
     results = {}
-    with ExitStack() as stack:
-        sessions = {
-            label: stack.enter_context(Session(plan, backend="cuda", module=module))
-            for label, module in modules.items()
-        }
-        for _ in range(ROUNDS):
-            for label, session in sessions.items():
-                session.launch(*[0] * LAUNCHES)
-                runs[label] += session.evidence().seconds[-LAUNCHES:]
-        for label, session in sessions.items():
-            results[label] = [array.tobytes() for array in session.result().outputs.values()]
+    close = [label for label in modules if label[1] in ("", "again", "inline")]
+    for label in [*modules, *close * (ROUNDS - 1)]:
+        with Session(plan, backend="cuda", module=modules[label]) as session:
+            session.launch(*[0] * LAUNCHES)
+            result = session.result()
+        runs[label] += result.evidence.seconds
+        results[label] = [array.tobytes() for array in result.outputs.values()]
     before = statistics.median(runs["original", ""])
     for label, (registers, spilled) in costs.items():
         seconds = statistics.median(runs[label])
