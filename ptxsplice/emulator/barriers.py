@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from ptxsplice.emulator.clusters import ClusterBarrier
 from ptxsplice.emulator.memory.ordering import Ordering
 from ptxsplice.emulator.values import NONE, Array, any_lane, as_mask, distinct, simplified, uniform
 
+if TYPE_CHECKING:
+    from ptxsplice.emulator.sanitizer.trace import Trace
+
 
 class _Barrier:
     """Counts warps, as the hardware does; a warp arrives once all its living threads have."""
 
-    def __init__(self, warps: int, members: Array) -> None:
+    def __init__(self, name: int, warps: int, members: Array) -> None:
+        self.name = name
         self.members = members  # the warps of its block
         self.coming = NONE  # lanes whose warp has not yet arrived
         self.held = NONE
@@ -23,8 +29,9 @@ class _Barrier:
 
 
 class Barriers:
-    def __init__(self, ordering: Ordering, warps: int, ranks: Array) -> None:
-        self.cluster = ClusterBarrier(ordering)
+    def __init__(self, ordering: Ordering, warps: int, ranks: Array, trace: Trace | None) -> None:
+        self.cluster = ClusterBarrier(ordering, trace)
+        self._trace = trace
         self._ranks = ranks
         self._ordering = ordering
         self._warps = warps
@@ -34,15 +41,19 @@ class Barriers:
         self.voters = self.ayes = uniform(0, np.uint32)
 
     def arrive(self, name: int, lanes: Array, threads: Array, hold: bool, votes: Array) -> None:
+        if self._trace and not hold:
+            self._trace.offer(name, lanes)
         for rank, own in distinct(self._ranks, lanes):
             if (rank, name) not in self._open:
-                self._open[rank, name] = _Barrier(self._warps, self._ranks == rank)
+                self._open[rank, name] = _Barrier(name, self._warps, self._ranks == rank)
             self._arrive(self._open[rank, name], own, threads, hold, votes)
 
     def pass_together(self, lanes: Array) -> bool:
         """Take whole blocks through a barrier of all their threads, if that is all it takes."""
         if self._open or lanes.size > len(lanes) or self._ranks.size > 1:
             return False
+        if self._trace:
+            self._trace.meet(-1, lanes, NONE, NONE)
         self._ordering.acquire(lanes[..., 0], np.full((1, 1), self._ordering.now, np.int32))
         return True
 
@@ -104,6 +115,9 @@ class Barriers:
         freed = as_mask(barrier.held & warps & ~barrier.coming)
         barrier.held = as_mask(barrier.held & ~freed)
         self._released = self._released | freed
+        if self._trace:
+            counted = (taken > 0) | (barrier.wanted == 0) & barrier.members
+            self._trace.meet(barrier.name, freed, as_mask(taken > 0), as_mask(counted & ~alive))
         self.voters = np.where(freed, self._count(freed), self.voters)
         self.ayes = np.where(freed, self._count(freed & barrier.votes), self.ayes)
         # A barrier of the whole block also orders what its exited warps did.
@@ -126,7 +140,8 @@ def _per_warp(lanes: Array) -> Array:
 class Mbarrier:
     """One address's mbarrier in each block. Every array is [block, 1, 1]."""
 
-    def __init__(self, blocks: int, warps: int) -> None:
+    def __init__(self, address: int, blocks: int, warps: int) -> None:
+        self.address = address
         self.valid: Array = np.zeros((blocks, 1, 1), bool)
         self.expected, self.pending, self.bytes, self.phase = np.zeros((4, blocks, 1, 1), np.int64)
         # What the arrivals so far have released, and those of the completed phases.

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,7 +22,12 @@ from ptxsplice.emulator.memory.shared import SharedMemory
 from ptxsplice.emulator.program import Program
 from ptxsplice.emulator.values import EVERY, NONE, Array, any_lane, as_mask, simplified
 from ptxsplice.plan.device import Dim3
-from ptxsplice.source import Fault
+from ptxsplice.source import Fault, Span
+
+if TYPE_CHECKING:
+    from ptxsplice.emulator.memory.journal import Journal
+    from ptxsplice.emulator.sanitizer.mbarriers import MbarrierWatch
+    from ptxsplice.emulator.sanitizer.trace import Trace
 
 
 def coordinates(flat: Array, extent: Dim3) -> tuple[Array, Array, Array]:
@@ -80,8 +86,11 @@ class Launch:
 class Batch:
     """Arrays are [block, warp, lane], where a cluster counts as one block: see `clusters`."""
 
-    def __init__(self, launch: Launch, clusters: Sequence[int]) -> None:
+    def __init__(self, launch: Launch, clusters: Sequence[int], trace: Trace | None = None) -> None:
         self.launch: Launch = launch
+        self.trace = trace  # only under the sanitizer, as is the next
+        self.mbarrier_watch: MbarrierWatch | None = None
+        self.journal: Journal | None = None
         self.checks = launch.checks
         self.shape = len(clusters), launch.warps, 32
         self.clusters: Array = np.array(clusters).reshape(-1, 1, 1)  # their numbers; x is fastest
@@ -93,7 +102,7 @@ class Batch:
         self.alive = as_mask(self.threads < math.prod(launch.block))
         self.specials: dict[str, Array] = {}
         self.ordering = Ordering(launch.warps)
-        self.barriers = Barriers(self.ordering, launch.warps, self.ranks)
+        self.barriers = Barriers(self.ordering, launch.warps, self.ranks, trace)
         self.mbarriers: dict[int, Mbarrier] = {}  # by address
         self.span = launch.program.entry.span  # of the instruction being run
         self.changes = 0  # grows whenever anything outside the registers may have changed
@@ -119,6 +128,14 @@ class Batch:
             shared.spoil(reserved, EVERY, undefined=False)
         return shared
 
+    def before_update(self, region: Region, offsets: Array, size: int, lanes: Array) -> None:
+        """For an atomic or a reduction, which changes a buffer's bytes in place."""
+        if self.journal:
+            self.journal.save(region, offsets, size, lanes)
+        if region.marks is not None:  # a plain load and store leave the marks
+            held = Region.load(region, offsets, np.uint8, size, lanes)
+            Region.store(region, offsets, held, lanes)
+
     def retire(self, lanes: Array) -> None:
         self.alive = as_mask(self.alive & ~lanes)
         self.exits += 1
@@ -127,12 +144,15 @@ class Batch:
             self.barriers.settle(self.alive)
 
     def fault(self, finding: Finding) -> Fault:
-        (block, warp, lane), span = finding.place, self.span
+        message = self.describe(finding, self.span)
+        return Fault(message, self.span, hint=finding.hint, kind=finding.kind)
+
+    def describe(self, finding: Finding, span: Span) -> str:
+        block, warp, lane = finding.place
         where = coordinates(np.array(at(self.numbers, (block, warp, lane))), self.launch.grid)
         who = coordinates(self.threads[0, warp, lane], self.launch.block)
         message = (
             f"{finding.what} at line {span.line}, "
             f"block {tuple(map(int, where))}, thread {tuple(map(int, who))}"
         )
-        detail = f": {finding.detail}" if finding.detail else ""
-        return Fault(message + detail, span, hint=finding.hint, kind=finding.kind)
+        return f"{message}: {finding.detail}" if finding.detail else message

@@ -6,12 +6,17 @@ a shared address has its block's rank above bit 24, and a launch without cluster
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from ptxsplice.emulator.findings import Finding, at, first
 from ptxsplice.emulator.layout import Extents, aligned
 from ptxsplice.emulator.memory.ordering import Ordering
 from ptxsplice.emulator.values import NONE, Array, any_lane, as_mask, uniform
+
+if TYPE_CHECKING:
+    from ptxsplice.emulator.sanitizer.trace import Trace
 
 RANK_SHIFT = 24
 OFFSET_MASK = (1 << RANK_SHIFT) - 1
@@ -49,10 +54,11 @@ class ClusterExtents(Extents):
 class ClusterBarrier:
     """barrier.cluster: each thread arrives, and later waits until all that live have arrived."""
 
-    def __init__(self, ordering: Ordering) -> None:
+    def __init__(self, ordering: Ordering, trace: Trace | None) -> None:
+        self._trace = trace
         self._ordering = ordering
         self._arrivals = self._waits = uniform(0, np.int64)  # so far, by each thread
-        self._completed = uniform(0, np.int64)  # phases, by cluster
+        self.completed = uniform(0, np.int64)  # phases, by cluster
         self._released: dict[int, Array] = {}  # what the arrivals of each phase have released
         self.held = NONE
 
@@ -60,6 +66,8 @@ class ClusterBarrier:
         if (twice := lanes & (self._arrivals > self._waits)).any():
             hint = "run barrier.cluster.wait between two arrivals"
             raise Finding("second arrival at the cluster's barrier", twice, hint=hint)
+        if self._trace:
+            self._trace.arrive_at_cluster(lanes, self.completed)
         self._arrivals = self._arrivals + lanes
         for phase in self._phases(lanes):
             released = self._ordering.release(any_lane(lanes & (self._arrivals == phase)))
@@ -71,19 +79,21 @@ class ClusterBarrier:
     def settle(self, alive: Array) -> None:
         if self._arrivals.any():
             arrivals = np.where(alive, self._arrivals, _NEVER)
-            self._completed = arrivals.min(axis=(1, 2), keepdims=True)
+            self.completed = arrivals.min(axis=(1, 2), keepdims=True)
 
     def claim(self, lanes: Array) -> Array:
         """Those of some waiting lanes that are free to go."""
         if self.held is NONE:
             return NONE
-        free = as_mask(self.held & lanes & (self._completed > self._waits))
+        free = as_mask(self.held & lanes & (self.completed > self._waits))
         if free is not NONE:
             self.held, self._waits = as_mask(self.held & ~free), self._waits + free
+            if self._trace:
+                self._trace.pass_cluster(free, self.completed)
             for phase in self._released.keys() & self._phases(free):
                 warps = any_lane(free & (self._waits == phase))
                 self._ordering.acquire(warps, self._released[phase])
-            oldest = int(self._completed.min()) - 1
+            oldest = int(self.completed.min()) - 1
             self._released = {n: clock for n, clock in self._released.items() if n >= oldest}
         return free
 

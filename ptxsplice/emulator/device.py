@@ -9,13 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxsplice.emulator import grid as grids
+from ptxsplice.emulator import running
 from ptxsplice.emulator.batch import Launch
 from ptxsplice.emulator.images import Image
 from ptxsplice.emulator.layout import Extents, aligned
 from ptxsplice.emulator.memory import regions
 from ptxsplice.emulator.memory.regions import DeviceMemory, Region
 from ptxsplice.emulator.program import Program
+from ptxsplice.emulator.steps import Steps
 from ptxsplice.emulator.symbols import Symbols
 from ptxsplice.emulator.tma import encoding
 from ptxsplice.emulator.translation import Translation, translate
@@ -35,11 +36,16 @@ class CpuDevice:
 
     `model` is the tensor-core arithmetic, by default that of each module's `.target`.
     `checks=False` lets undefined values (as zeros) and races pass. `workers` caps the processes.
-    PTXSPLICE_CHECKS=0 and PTXSPLICE_WORKERS=N set the defaults of those two.
+    PTXSPLICE_CHECKS=0 and PTXSPLICE_WORKERS=N set the defaults of those two. `allow` is a plan's.
     """
 
     def __init__(
-        self, model: str | None = None, *, checks: bool | None = None, workers: int | None = None
+        self,
+        model: str | None = None,
+        *,
+        checks: bool | None = None,
+        workers: int | None = None,
+        allow: Sequence[int | str] = (),
     ) -> None:
         if model is not None and model not in tensor_core.MODELS:
             hint = suggest(model, tensor_core.MODELS)
@@ -47,6 +53,7 @@ class CpuDevice:
         self._chosen_model = self._model = model
         self._checks = bool(_setting("PTXSPLICE_CHECKS", 1)) if checks is None else checks
         self._workers = workers or _setting("PTXSPLICE_WORKERS", folders.cores())
+        self._allow = allow
         self._memory = DeviceMemory()
         self._images: dict[int, Image] = {}
         self._symbols: dict[Module, Symbols] = {}
@@ -85,7 +92,9 @@ class CpuDevice:
     def prepare(self, entry: Function) -> None:
         if entry not in self._translations:
             model = self._chosen_model or tensor_core.model_for_target(entry.module.target)
-            self._translations[entry] = translate(entry, self._symbols_of(entry.module), model)
+            self._translations[entry] = self._translate(
+                entry, self._symbols_of(entry.module), model
+            )
         self._model = self._translations[entry].program.model
 
     def variable_address(self, module: Module, name: str) -> int:
@@ -121,7 +130,7 @@ class CpuDevice:
         state = self._memory, self._images, self._checks, self._launches
         together = cluster, self._grid_workspace() if cooperative else 0
         launch = Launch(program, grid, block, shared, _parameters(program, args), *state, *together)
-        grids.run(launch, steps, self._workers)
+        self._execute(launch, steps)
         return time.perf_counter() - start
 
     def describe(self) -> dict[str, str]:
@@ -157,6 +166,12 @@ class CpuDevice:
         """Which of a watched buffer's bytes were last given an undefined value."""
         marks, place = self._marks(address, size)
         return (marks.stored[place] & regions.UNDEFINED).astype(bool)
+
+    def _translate(self, entry: Function, symbols: Symbols, model: str | None) -> Translation:
+        return translate(entry, symbols, model)
+
+    def _execute(self, launch: Launch, steps: Steps) -> None:
+        running.run(launch, steps, self._workers, self._allow)
 
     def _grid_workspace(self) -> int:
         """What the driver gives a cooperative launch: its own size, then the grid's barrier."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ptxsplice.binary.demangle import short
 from ptxsplice.emulator import workers
-from ptxsplice.emulator.batch import Batch, Launch
-from ptxsplice.emulator.scheduler import Scheduler
-from ptxsplice.emulator.steps import Steps
+from ptxsplice.emulator.batch import Launch
 from ptxsplice.source.progress import Advance, progress
 
 # Enough threads that NumPy's cost per call is small, few enough that its temporaries stay cached.
@@ -22,7 +22,21 @@ _BATCH_BYTES = 1 << 28
 _RESIDENT_THREADS, _RESIDENT_BYTES = 170 * 2048, 1 << 30
 
 
-def run(launch: Launch, steps: Steps, cores: int) -> None:
+_Result = TypeVar("_Result")
+
+
+class Part(NamedTuple):
+    """What one batch is to run."""
+
+    number: int
+    first: int  # how many clusters the batches before it have
+    clusters: Sequence[int]
+
+
+def each_batch(
+    launch: Launch, cores: int, work: Callable[[Part, Callable[[int], None]], _Result]
+) -> list[_Result]:
+    """`work` runs a batch, perhaps in another process, and tells of the instructions it runs."""
     _keep_heap()
     blocks = math.prod(launch.cluster_grid)  # a cluster runs as one wide block
     if launch.program.orders_blocks or launch.workspace:
@@ -30,30 +44,24 @@ def run(launch: Launch, steps: Steps, cores: int) -> None:
     if sys.platform != "linux":
         cores = 1  # elsewhere fork is missing, or unsafe with the system's BLAS
     cores = max(1, min(cores, blocks, blocks * launch.warps * 32 // _LEAST_THREADS_FOR_A_CORE))
-    count = -(-blocks // (_most_blocks(launch) * cores)) * cores
+    count = min(blocks, -(-blocks // (_most_blocks(launch) * cores)) * cores)
 
-    for product, work in launch.program.products.items():
-        product.expect(work * blocks * launch.warps)  # compiled once, before any fork
+    for product, each in launch.program.products.items():
+        product.expect(each * blocks * launch.warps)  # compiled once, before any fork
 
-    def run_batch(index: int, advance: Advance) -> None:
-        part = range(blocks * index // count, blocks * (index + 1) // count)
-        if part:
-            batch = Batch(launch, part)
-            try:
-                with np.errstate(all="ignore"):
-                    Scheduler(batch, steps, lambda executed: advance(0, executed)).run()
-            finally:
-                if batch.printed:  # what led up to a fault is wanted most
-                    print(*batch.printed, sep="", end="", file=sys.stderr, flush=True)
-            advance(len(part) * launch.cluster_blocks)
+    def run_batch(index: int, advance: Advance) -> _Result:
+        clusters = range(blocks * index // count, blocks * (index + 1) // count)
+        with np.errstate(all="ignore"):
+            part = Part(index, clusters.start, clusters)
+            result = work(part, lambda executed: advance(0, executed))
+        advance(len(clusters) * launch.cluster_blocks)
+        return result
 
     title = f"{short(launch.program.entry.name, 40)}: blocks"
     with progress(title, blocks * launch.cluster_blocks) as advance:
         if cores > 1:
-            workers.run(run_batch, count, cores, advance)
-        else:
-            for index in range(count):
-                run_batch(index, advance)
+            return workers.run(run_batch, count, cores, advance)
+        return [run_batch(index, advance) for index in range(count)]
 
 
 def _keep_heap() -> None:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 
 from ptxsplice.emulator import padding, values
 from ptxsplice.emulator.batch import Batch
-from ptxsplice.emulator.findings import Finding, defined, first
+from ptxsplice.emulator.findings import DEADLOCK_KIND, RACE_KIND, Finding, defined, first
 from ptxsplice.emulator.group import Frame, Group, LocalWords, Registers
 from ptxsplice.emulator.memory import local
-from ptxsplice.emulator.memory.races import RACE
 from ptxsplice.emulator.steps import Aligned, Control, Exchange, Reader, Step, Steps
 from ptxsplice.emulator.values import NONE, Array, Partial, Value, as_mask, ballot
 from ptxsplice.emulator.watchdog import Watchdog
@@ -48,7 +47,7 @@ class Scheduler:
                     self._tick(untold)
                     untold = 0
         except Finding as finding:
-            if batch.suspicion is None or finding.what == RACE:
+            if batch.suspicion is None or finding.kind == RACE_KIND:
                 raise batch.fault(finding) from None
         if batch.suspicion:
             raise batch.suspicion
@@ -235,4 +234,6 @@ class Scheduler:
             detail = "it waits for threads of its warp that never come"
         if lines := sorted({span.line for span in spans} - {spans[0].line}):
             detail += f"; other threads wait at line {', '.join(map(str, lines))}"
-        raise Finding("barrier deadlock", group.lanes, detail, hint=_DEADLOCK_HINT)
+        raise Finding(
+            "barrier deadlock", group.lanes, detail, hint=_DEADLOCK_HINT, kind=DEADLOCK_KIND
+        )

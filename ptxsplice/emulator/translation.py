@@ -14,7 +14,7 @@ from ptxsplice.emulator import guards, ops
 from ptxsplice.emulator.decoder import Decoder
 from ptxsplice.emulator.ops import calls
 from ptxsplice.emulator.program import Code, Program
-from ptxsplice.emulator.steps import Step, Steps, nothing
+from ptxsplice.emulator.steps import Action, Step, Steps, nothing
 from ptxsplice.emulator.symbols import Symbols
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Register
@@ -24,6 +24,7 @@ from ptxsplice.source.heap import collector_paused
 _MOST_LINES = 8
 _MATRIX_VALUES = ("mma", "wmma.mma", "movmatrix")  # no effect but their results
 _Refusals = dict[tuple[str, str], list[Span]]  # by opcode and reason
+Wrapper = Callable[[Instruction, Action, Decoder], Action]  # what the sanitizer puts around each
 
 
 class Translation(NamedTuple):
@@ -31,7 +32,9 @@ class Translation(NamedTuple):
     steps: Steps
 
 
-def translate(entry: Function, symbols: Symbols, model: str | None) -> Translation:
+def translate(
+    entry: Function, symbols: Symbols, model: str | None, wrap: Wrapper | None = None
+) -> Translation:
     _check_module(entry)
     program = Program(entry, symbols, model)
     steps: Steps = {}
@@ -39,18 +42,20 @@ def translate(entry: Function, symbols: Symbols, model: str | None) -> Translati
     with collector_paused():
         while program.untranslated:
             code = program.untranslated.pop()
-            steps[code] = _translate_function(program, code, refused)
+            steps[code] = _translate_function(program, code, refused, wrap)
     if refused:
         raise _refusal(entry, refused)
     return Translation(program, steps)
 
 
-def _translate_function(program: Program, code: Code, refused: _Refusals) -> list[Step]:
+def _translate_function(
+    program: Program, code: Code, refused: _Refusals, wrap: Wrapper | None
+) -> list[Step]:
     decoder, function, elsewhere = Decoder(program, code), code.function, None
     steps = []
     for instruction in function.body.instructions:
         try:
-            steps.append(_step(instruction, decoder))
+            steps.append(_step(instruction, decoder, wrap))
         except Unsupported as error:
             # Decoding may consult other instructions; each is listed for its own fault only.
             if error.location in (None, instruction.span.location):
@@ -105,8 +110,10 @@ def _check_module(entry: Function) -> None:
         )
 
 
-def _step(instruction: Instruction, decoder: Decoder) -> Step:
+def _step(instruction: Instruction, decoder: Decoder, wrap: Wrapper | None) -> Step:
     action = ops.decode(instruction, decoder)
+    if wrap:
+        action = wrap(instruction, action, decoder)
     return guards.step(instruction, action, decoder)
 
 

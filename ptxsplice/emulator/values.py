@@ -18,6 +18,10 @@ _MOST_ORIGINS = 3
 _FIRST_ALONG = [(*[slice(None)] * axis, slice(1)) for axis in range(3)]
 
 
+class Suspect(str):
+    """The origin of bits that a racing read gave. It is never dropped from a list of origins."""
+
+
 class Partial:
     """A value with undefined bits. Defined values are bare arrays and cost nothing to track."""
 
@@ -54,7 +58,14 @@ def holes_of(value: Value) -> Array:
 
 def origins_of(values: Iterable[Value]) -> tuple[str, ...]:
     found = (origin for value in values if isinstance(value, Partial) for origin in value.origins)
-    return tuple(dict.fromkeys(found))[:_MOST_ORIGINS]
+    return _few(found)
+
+
+def _few(origins: Iterable[str]) -> tuple[str, ...]:
+    kept = tuple(dict.fromkeys(origins))
+    if len(kept) <= _MOST_ORIGINS:
+        return kept
+    return kept[:_MOST_ORIGINS] + tuple(o for o in kept[_MOST_ORIGINS:] if type(o) is Suspect)
 
 
 def filled(lanes: Array, dtype: DTypeLike) -> Array:
@@ -71,7 +82,7 @@ def spoiled(value: Value, lanes: Array, origins: tuple[str, ...]) -> Value:
     if not lanes.any():
         return value
     bits = bits_of(value)
-    every_origin = tuple(dict.fromkeys(origins + origins_of([value])))[:_MOST_ORIGINS]
+    every_origin = _few(origins + origins_of([value]))
     return Partial(bits, holes_of(value) | filled(lanes, bits.dtype), every_origin)
 
 

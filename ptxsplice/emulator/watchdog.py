@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ptxsplice.emulator import loops
 from ptxsplice.emulator.batch import Batch
-from ptxsplice.emulator.findings import Finding
+from ptxsplice.emulator.findings import DEADLOCK_KIND, Finding
 from ptxsplice.emulator.group import Frame, Group
 from ptxsplice.emulator.values import Array, Value, same
 from ptxsplice.ir.operands import Register
@@ -84,7 +84,8 @@ class Watchdog:
         if group.batch.polled:
             detail = "it waits for a change that no running thread will make"
             hint = "check the arrival counts and phases, or who sets the flag"
-            return Finding(f"deadlock in a {_RUNAWAY}", group.lanes, detail, hint=hint)
+            what = f"deadlock in a {_RUNAWAY}"
+            return Finding(what, group.lanes, detail, hint=hint, kind=DEADLOCK_KIND)
         detail = "all that steers it comes back to the same values, so it never ends"
         return Finding(_RUNAWAY, group.lanes, detail, hint="check the loop's condition")
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
+import pickle
 import select
 import signal
 import traceback
 import warnings
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -20,7 +20,9 @@ from ptxsplice.source import Fault, PtxspliceError, Unsupported
 from ptxsplice.source.folders import killed_worker
 from ptxsplice.source.progress import Advance
 
-Task = Callable[[int, Advance], None]
+_Result = TypeVar("_Result")
+Task = Callable[[int, Advance], _Result]
+_END = b"end of the report"
 _ERRORS = {kind.__name__: kind for kind in (Fault, Unsupported, PtxspliceError)}
 _POLL_SECONDS = 0.1
 
@@ -29,7 +31,7 @@ class _Abandoned(Exception):
     """An earlier task has failed, or the parent is gone."""
 
 
-def run(task: Task, count: int, cores: int, advance: Advance) -> None:
+def run(task: Task[_Result], count: int, cores: int, advance: Advance) -> list[_Result]:
     """Of several tasks that fail, the lowest is reported, as it would be on one core."""
     board = common_bytes(24 * cores, "progress").view(np.int64)
     failed, done = board[:cores], board[cores : 3 * cores].reshape(cores, 2)  # units, instructions
@@ -46,11 +48,15 @@ def run(task: Task, count: int, cores: int, advance: Advance) -> None:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
+    results: dict[int, _Result] = {}
     for worker in np.argsort(failed).tolist():
-        _raise_reported(reports[worker])
+        results |= _results(reports[worker])
+    return [results[index] for index in range(count)]
 
 
-def _start(task: Task, tasks: range, done: Array, failed: Array, worker: int) -> tuple[int, int]:
+def _start(
+    task: Task[object], tasks: range, done: Array, failed: Array, worker: int
+) -> tuple[int, int]:
     parent = os.getpid()
     try:
         reading, writing = os.pipe()
@@ -70,9 +76,16 @@ def _start(task: Task, tasks: range, done: Array, failed: Array, worker: int) ->
 
 
 def _work(
-    task: Task, tasks: range, done: Array, failed: Array, worker: int, parent: int, pipe: int
+    task: Task[object],
+    tasks: range,
+    done: Array,
+    failed: Array,
+    worker: int,
+    parent: int,
+    pipe: int,
 ) -> NoReturn:
-    report: dict[str, object] = {}
+    results: dict[int, object] = {}
+    report: dict[str, object] = {"results": results}
     index = 0
 
     def advance(units: int, instructions: int = 0) -> None:
@@ -85,7 +98,7 @@ def _work(
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         for index in tasks:
             advance(0)
-            task(index, advance)
+            results[index] = task(index, advance)
     except _Abandoned:
         pass
     except PtxspliceError as error:
@@ -93,14 +106,17 @@ def _work(
     except BaseException:
         failed[worker], report = index, {"crash": traceback.format_exc()}
     try:
-        with open(pipe, "w", encoding="utf-8") as file:
-            json.dump(report, file)
+        with open(pipe, "wb") as file:
+            pickle.dump(report, file, pickle.HIGHEST_PROTOCOL)
+            file.write(_END)
     finally:
         os._exit(0)
 
 
-def _collect(children: dict[int, tuple[int, int]], done: Array, advance: Advance) -> list[bytes]:
-    reports, shown = [b""] * len(children), np.zeros(2, np.int64)
+def _collect(
+    children: dict[int, tuple[int, int]], done: Array, advance: Advance
+) -> list[bytearray]:
+    reports, shown = [bytearray() for _ in children], np.zeros(2, np.int64)
     poller, unfinished = select.poll(), len(children)
     for pipe in children:
         poller.register(pipe, select.POLLIN)
@@ -109,7 +125,7 @@ def _collect(children: dict[int, tuple[int, int]], done: Array, advance: Advance
             chunk = os.read(pipe, 1 << 16)
             reports[children[pipe][0]] += chunk
             if not chunk:
-                if not reports[children[pipe][0]].endswith(b"}"):
+                if not reports[children[pipe][0]].endswith(_END):
                     raise killed_worker()  # at once: the others' work is of no use now
                 poller.unregister(pipe)
                 unfinished -= 1
@@ -119,11 +135,13 @@ def _collect(children: dict[int, tuple[int, int]], done: Array, advance: Advance
     return reports
 
 
-def _raise_reported(text: bytes) -> None:
-    report = json.loads(text)
+def _results(data: bytearray) -> dict[int, Any]:
+    """By task; or the error that the worker has reported."""
+    report = pickle.loads(data)
     if "crash" in report:
         raise RuntimeError(f"in a worker process:\n{report['crash']}")
-    if report:
+    if "kind" in report:
         error = _ERRORS.get(report["kind"], PtxspliceError)(report["fields"]["message"])
         vars(error).update(report["fields"])
         raise error
+    return dict(report["results"])

@@ -88,7 +88,7 @@ def _cpu(plan: Plan, model: str | None) -> Device:
     for name, size in (*allocations(plan), *host_copies(plan)):
         host.charge(name, size)
     host.require_fit("this machine")
-    return CpuDevice(model)
+    return CpuDevice(model, allow=plan.allow)
 
 
 def _gpu(plan: Plan, model: str | None, fuse: bool) -> Device:

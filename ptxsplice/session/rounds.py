@@ -14,7 +14,7 @@ from ptxsplice.ir.model import Module
 from ptxsplice.numerics.formats import Array
 from ptxsplice.plan import Image, Launch, Plan, Scalar, elements, open_plan, values
 from ptxsplice.plan.arguments import Argument, hashed_table
-from ptxsplice.plan.device import Bytes
+from ptxsplice.plan.device import Bytes, Device
 from ptxsplice.plan.launches import required_cluster
 from ptxsplice.plan.memory import Memory
 from ptxsplice.plan.variables import ModuleVariable
@@ -42,7 +42,7 @@ class Session:
         fuse: bool = False,
     ) -> None:
         self.plan = open_plan(plan, module)
-        self.device = admitted_device(self.plan, backend, model, fuse)
+        self.device = self._open_device(backend, model, fuse)
         self._module_hash = hashlib.sha256(self.plan.open_module().text.encode()).hexdigest()
         self._closed = False
         self._bindings = SessionBindings(self.plan, self.device)
@@ -144,6 +144,9 @@ class Session:
     def address(self, name: str) -> int:
         """Where a buffer or resident lies on the device, or an image's handle."""
         return self._bindings.address(name)
+
+    def _open_device(self, backend: str, model: str | None, fuse: bool) -> Device:
+        return admitted_device(self.plan, backend, model, fuse)
 
     def _require_open(self) -> None:
         if self._closed:

@@ -14,6 +14,7 @@ TILE = """.shared .align 1024 .b8 tile[4096]; mov.u32 %r6, tile; mad.lo.u32 %r8,
 xor.b32 %r7, %r8, 128; setp.eq.u32 %p0, %w, 0;
 """
 WRITE, READ = "st.shared.u32 [%r8], %t;", "ld.shared.u32 %r0, [%r7]; st.global.u32 [%o], %r0;"
+USE = "st.global.u32 [%o], %r0;"
 SWAPPED = [thread ^ 32 for thread in range(128)]
 
 
@@ -58,12 +59,13 @@ def test_in_one_block_only():
 
 def test_through_a_generic_pointer_and_by_one_byte():
     generic = "cvt.u64.u32 %d0, %r7; cvta.shared.u64 %d0, %d0;"
-    race(f"{generic} st.u8 [%d0+3], %t; // other\nld.shared.u32 %r0, [%r8]; // here")
+    race(f"{generic} st.u8 [%d0+3], %t; // other\nld.shared.u32 %r0, [%r8]; {USE} // here")
 
 
 def test_a_plain_read_of_what_others_add_to():
     start = "st.shared.u32 [tile], 0; bar.sync 0;"
-    race(f"{start}\nred.shared.add.u32 [tile], 1; // other\nld.shared.u32 %r0, [tile]; // here")
+    read = f"ld.shared.u32 %r0, [tile]; {USE}"
+    race(f"{start}\nred.shared.add.u32 [tile], 1; // other\n{read} // here")
 
 
 def test_a_named_barrier_orders_only_its_own_warps():

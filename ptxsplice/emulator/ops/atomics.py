@@ -54,6 +54,9 @@ def atomic(instruction: Instruction, decoder: Decoder, flags: tuple[str, ...] = 
             else:
                 hint = "atomics work on global and shared memory only"
                 raise Finding("atomic on local memory", lanes, hint=hint)
+            if trace := group.batch.trace:
+                failed = bits_of(old) != bits_of(given[0]) if name == "cas" else values.NONE
+                trace.update(*_place(group, memory, offsets, lanes, size), size, lanes, failed)
             result = old if result is None else values.choose(lanes, old, result)
         assert result is not None
         return result
@@ -70,6 +73,15 @@ def atomic(instruction: Instruction, decoder: Decoder, flags: tuple[str, ...] = 
     return synchronising(run, instruction)
 
 
+def _place(
+    group: Group, memory: spaces.Memory, offsets: Array, lanes: Array, size: int
+) -> tuple[Region | None, Array]:
+    """The buffer, or None for shared memory, and offsets that are safe in every lane."""
+    if isinstance(memory, Region):
+        return memory, np.where(lanes, offsets, 0)
+    return None, group.batch.shared.access(offsets, size, lanes, group.batch.span, "atomic").offsets
+
+
 def _on_global(
     group: Group,
     region: Region,
@@ -82,8 +94,7 @@ def _on_global(
     operands = [defined(value, lanes, f"an atomic on {region.name}") for value in given]
     dtype = operands[0].dtype
     index = checked(offsets, dtype.itemsize, lanes, region.extents, "atomic") // dtype.itemsize
-    if region.marks is not None:  # a plain load and store leave the marks
-        region.store(offsets, region.load(offsets, dtype, 1, lanes), lanes)
+    group.batch.before_update(region, offsets, dtype.itemsize, lanes)
     return _apply(group, region.data.view(dtype), index, lanes, operation, operands)
 
 

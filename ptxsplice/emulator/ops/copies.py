@@ -32,7 +32,7 @@ def _copy(instruction: Instruction, decoder: Decoder) -> Run:
         batch.changes += 1
         data = _fetch(group, origin, size, wanted(group))
         access = batch.shared.access(destination(group), size, group.mask, batch.span, "store")
-        if batch.checks:
+        if batch.checks and not batch.trace:
             batch.shared.store(access, Partial(zeros, ~zeros, ()))
             batch.shared.copies.start((access, data), group.mask)
         else:

@@ -41,7 +41,7 @@ def _found(
         batch.shared.access(offsets, 8, inside, batch.span, "mbarrier")
         for offset, lanes in values.distinct(offsets, inside):
             if offset not in batch.mbarriers:
-                batch.mbarriers[offset] = Mbarrier(*batch.shape[:2])
+                batch.mbarriers[offset] = Mbarrier(offset, *batch.shape[:2])
             barrier = batch.mbarriers[offset]
             if not fresh and (unready := lanes & ~barrier.valid).any():
                 hint = "run mbarrier.init, then a barrier, before any thread uses it"
@@ -76,6 +76,8 @@ def _total(group: Group, amounts: Array, lanes: Array) -> Array:
 
 def _arrive_on(group: Group, barrier: Mbarrier, lanes: Array, count: Array) -> None:
     group.batch.changes += 1
+    if group.batch.mbarrier_watch:
+        group.batch.mbarrier_watch.arrive(barrier, lanes)
     released = group.batch.ordering.release(any_lane(lanes))
     barrier.gathering = np.maximum(barrier.gathering, released)
     if (excess := barrier.arrive(_total(group, count, lanes)) & lanes).any():
@@ -92,6 +94,8 @@ def _initialise(instruction: Instruction, decoder: Decoder) -> Run:
         group.batch.changes += 1
         for _, barrier, lanes in find(group):
             stated = (count(group) * lanes).max(axis=(1, 2), keepdims=True)
+            if group.batch.mbarrier_watch:
+                group.batch.mbarrier_watch.initialise(barrier, lanes)
             barrier.initialise(_blocks(lanes), stated)
 
     return run
@@ -169,6 +173,8 @@ def _test(instruction: Instruction, decoder: Decoder) -> Run:
         for offset, barrier, lanes in find(group):
             past = (barrier.phase ^ phase) & 1 != 0 if by_parity else barrier.phase > phase
             passed = as_mask(lanes & past)
+            if watch := group.batch.mbarrier_watch:
+                watch.wait(barrier, lanes, passed, group.batch.changes + group.batch.exits)
             if passed is not NONE:
                 group.batch.ordering.acquire(any_lane(passed), barrier.completed)
                 group.batch.shared.reveal(offset, _blocks(passed), barrier.phase)

@@ -73,6 +73,8 @@ def perform(group: Group, transfer: Transfer) -> Arrival | None:
     With checks on, a copy leaves shared memory undefined, and returns what its mbarrier reveals.
     """
     group.batch.changes += 1
+    if trace := group.batch.trace:
+        trace.issue(32 * transfer.issuer.warp + transfer.issuer.lane)
     try:
         data = _read(group, transfer)
         if transfer.destination.space == "shared":
@@ -82,6 +84,13 @@ def perform(group: Group, transfer: Transfer) -> Arrival | None:
     except Finding as finding:
         finding.place = finding.place[0], transfer.issuer.warp, transfer.issuer.lane
         raise
+
+
+def fetch_map(group: Group, issuer: Issuer, addresses: Array) -> Array:
+    """Pieces of a tensor map."""
+    if group.batch.trace:
+        group.batch.trace.issue(32 * issuer.warp + issuer.lane, reads_map=True)
+    return fetch(group, "generic", addresses, PIECE, issuer.blocks)
 
 
 def fetch(group: Group, space: str, addresses: Array, size: int, mask: Array) -> Array:
@@ -142,6 +151,9 @@ def _write_shared(group: Group, transfer: Transfer, data: Value) -> Arrival | No
     if transfer.reduction:
         held = batch.shared.peek(access, np.uint32)
         data = _combined(transfer.reduction, held, data)
+    if batch.trace:
+        batch.shared.store(access, data)
+        return None
     batch.shared.poke(access, data)
     if transfer.reduction or not batch.checks:
         return None
@@ -167,16 +179,24 @@ def _write_global(group: Group, transfer: Transfer, data: Value) -> None:
             spaces.writable(region, lanes).store(offsets, data, lanes)
         else:
             words = defined(data, lanes, f"a reduction into {region.name}")
-            _reduce(spaces.writable(region, lanes), offsets, words, lanes, transfer.reduction)
+            _reduce(
+                group, spaces.writable(region, lanes), offsets, words, lanes, transfer.reduction
+            )
 
 
 def _reduce(
-    region: Region, offsets: Array, words: Array, lanes: Array, reduction: reductions.Reduction
+    group: Group,
+    region: Region,
+    offsets: Array,
+    words: Array,
+    lanes: Array,
+    reduction: reductions.Reduction,
 ) -> None:
     """Blocks take effect in their order."""
     offsets = checked(offsets, PIECE, lanes, region.extents, "atomic")
-    if region.marks is not None:  # a plain load and store leave the marks
-        region.store(offsets, region.load(offsets, np.uint32, _WORDS, lanes), lanes)
+    group.batch.before_update(region, offsets, PIECE, lanes)
+    if group.batch.trace:
+        group.batch.trace.update(region, offsets, PIECE, lanes, failed=NONE)
     items = np.ascontiguousarray(words).view(reduction.dtype)
     places = offsets[..., None] // items.itemsize + np.arange(items.shape[3])
     places, items, chosen = np.broadcast_arrays(places, items, lanes[..., None])

@@ -1,0 +1,139 @@
+"""Takes down what happens at mbarriers, and checks how they are set up and fed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxsplice.emulator.barriers import Mbarrier
+from ptxsplice.emulator.clusters import OFFSET_MASK, RANK_SHIFT
+from ptxsplice.emulator.findings import DEADLOCK_KIND, Finding, at, first, report
+from ptxsplice.emulator.layout import Extents
+from ptxsplice.emulator.sanitizer import events
+from ptxsplice.emulator.sanitizer.sites import Site
+from ptxsplice.emulator.sanitizer.trace import Trace
+from ptxsplice.emulator.values import NONE, Array, as_mask
+
+# Failed waits in a row while nothing changes. A loop that gives up only after millions is stuck.
+_MOST_IDLE_WAITS = 1024
+_BYTES_HINT = (
+    "give expect_tx exactly the bytes that the phase's copies bring (a box counts in full, even "
+    "where it leaves its tensor), and see that each copy is issued and names this mbarrier"
+)
+
+
+class _Moment(NamedTuple):
+    site: Site
+    lanes: Array
+    phase: Array
+
+
+@dataclass(eq=False)
+class _Watched:
+    barrier: Mbarrier
+    offset: int
+    initialised: Site | None = None
+    used: bool = False
+    latest: dict[str, _Moment] = field(default_factory=dict)  # expect, deliver and wait
+
+
+class MbarrierWatch:
+    def __init__(self, trace: Trace, extents: Extents) -> None:
+        self._trace = trace
+        self._extents = extents
+        self._watched: dict[int, _Watched] = {}
+        self._progress = self._idle = 0
+
+    def initialise(self, barrier: Mbarrier, lanes: Array) -> None:
+        trace, watched = self._trace, self._of(barrier)
+        earlier = watched.initialised
+        # Several warps may run one init before any uses the object.
+        again = earlier is not None and (watched.used or earlier is not trace.site)
+        if earlier and again and (twice := lanes & barrier.valid).any():
+            detail = (
+                f"the mbarrier that line {earlier.line} initialised is still valid, with no "
+                f"mbarrier.inval since ({self._extents.describe(watched.offset)})"
+            )
+            hint = "run mbarrier.inval before the second init, or give that one a word of its own"
+            what, other = "mbarrier initialised twice", earlier.instruction.span
+            report(Finding(what, twice, detail, hint=hint, other=other))
+        watched.initialised, watched.used, watched.latest = trace.site, False, {}
+        trace.touch_mbarrier(watched.offset, lanes, initialises=True)
+        trace.sync(events.Initialise, lanes, watched.offset, np.zeros((1, 1, 1), np.int64))
+
+    def arrive(self, barrier: Mbarrier, lanes: Array) -> None:
+        """An arrival, an expect_tx, or the bytes of a copy; before the mbarrier counts it."""
+        trace, watched = self._trace, self._of(barrier)
+        site, place = trace.site, (watched.offset, barrier.phase)
+        watched.used, moment = True, _Moment(site, lanes, barrier.phase)
+        if not site.is_mbarrier:
+            column = trace.end_at(watched.offset, lanes)
+            trace.touch_mbarrier(watched.offset, lanes, column=column)
+            trace.sync(events.Deliver, lanes, *place, column)
+            watched.latest["deliver"] = moment
+            return
+        trace.touch_mbarrier(watched.offset, lanes)
+        if site.name.endswith("expect_tx"):
+            watched.latest["expect"] = moment
+        if site.name == "cp.async.mbarrier.arrive":
+            trace.sync(events.ArriveAfterCopies, lanes, *place)
+        else:
+            arrives = site.name.startswith("mbarrier.arrive")
+            trace.sync(events.Arrive, lanes, *place, arrives and not site.relaxed)
+
+    def wait(self, barrier: Mbarrier, lanes: Array, passed: Array, progress: int) -> None:
+        """`progress` grows whenever anything in the batch changes."""
+        trace, watched = self._trace, self._of(barrier)
+        watched.used = True
+        if passed is not NONE:
+            trace.touch_mbarrier(watched.offset, passed)
+            trace.sync(events.Pass, passed, watched.offset, barrier.phase)
+        if (failed := as_mask(lanes & ~passed)) is not NONE:
+            watched.latest["wait"] = _Moment(trace.site, failed, barrier.phase)
+            self._progress, self._idle = progress, (self._idle + 1) * (progress == self._progress)
+            if self._idle > _MOST_IDLE_WAITS:
+                detail = (
+                    f"the mbarrier lacks {at(barrier.pending, first(failed))} of its arrivals, and "
+                    f"nothing has changed in {_MOST_IDLE_WAITS:,} tries"
+                )
+                hint = "check the count that mbarrier.init gives, and the phase that is waited for"
+                raise Finding("deadlock", failed, detail, hint=hint, kind=DEADLOCK_KIND)
+
+    def unbalanced(self, ended: bool) -> list[tuple[Site, Finding]]:
+        """Those whose bytes do not add up, once the batch has ended or can go no further."""
+        found = []
+        for watched in self._watched.values():
+            barrier, latest = watched.barrier, watched.latest
+            # One that is armed for a turn that never comes, and that nobody waits for, is harmless.
+            for name in ("wait", "deliver") if ended else ("wait",):
+                if moment := latest.get(name):
+                    wrong = barrier.valid & (barrier.bytes != 0) & (moment.phase == barrier.phase)
+                    if name == "wait":
+                        wrong &= (barrier.pending == 0) | (barrier.bytes < 0)
+                    if (lanes := moment.lanes & wrong).any():
+                        found.append((moment.site, self._unbalanced(watched, lanes)))
+                        break
+        return found
+
+    def _unbalanced(self, watched: _Watched, lanes: Array) -> Finding:
+        missing = at(watched.barrier.bytes, first(lanes))
+        expect = watched.latest.get("expect") or watched.latest.get("deliver")
+        stated = f"line {expect.site.line}" if expect and "expect" in watched.latest else "anyone"
+        if missing > 0:
+            what = "mbarrier left waiting for bytes that never come"
+            detail = f"{stated} expects {missing:,} bytes more than the copies bring"
+        else:
+            what = "mbarrier given more bytes than it expects"
+            detail = f"the copies bring {-missing:,} bytes more than {stated} expects"
+        detail += f" ({self._extents.describe(watched.offset)})"
+        other = expect.site.instruction.span if expect else None
+        return Finding(what, lanes, detail, hint=_BYTES_HINT, kind="mbarrier_bytes", other=other)
+
+    def _of(self, barrier: Mbarrier) -> _Watched:
+        address = barrier.address
+        if address not in self._watched:
+            start = (address >> RANK_SHIFT) * self._trace.history.geometry.block_bytes
+            self._watched[address] = _Watched(barrier, start + (address & OFFSET_MASK))
+        return self._watched[address]

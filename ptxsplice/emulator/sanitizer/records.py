@@ -1,0 +1,149 @@
+"""Runs one batch under a trace, and keeps what the verdict on its launch will need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from ptxsplice.emulator import findings
+from ptxsplice.emulator.batch import Launch
+from ptxsplice.emulator.clusters import ClusterExtents
+from ptxsplice.emulator.findings import Finding, Undefined
+from ptxsplice.emulator.memory.journal import Journal
+from ptxsplice.emulator.sanitizer import events, peers
+from ptxsplice.emulator.sanitizer.batches import TracedBatch
+from ptxsplice.emulator.sanitizer.causality import Barriers
+from ptxsplice.emulator.sanitizer.entries import Part
+from ptxsplice.emulator.sanitizer.events import SHARED, Access, Geometry, History
+from ptxsplice.emulator.sanitizer.hazards import Hazards, Judge, alike_in_shared
+from ptxsplice.emulator.sanitizer.reporting import Reporter, SanitizerFinding
+from ptxsplice.emulator.sanitizer.sites import Sites
+from ptxsplice.emulator.sanitizer.trace import Doubt, Trace
+from ptxsplice.emulator.scheduler import Scheduler
+from ptxsplice.emulator.steps import Steps
+from ptxsplice.emulator.values import EVERY, NONE, Array, Suspect
+from ptxsplice.source import Fault, Span
+
+Doubts = Mapping[int, Sequence[Doubt]]  # by time
+
+
+@dataclass(eq=False)
+class Record:
+    history: History
+    findings: list[SanitizerFinding] = field(default_factory=list)  # that need no more than a look
+    stopped: bool = False  # by the last of them
+    printed: list[str] = field(default_factory=list)
+    hazards: list[Hazards] = field(default_factory=list)  # in shared memory, before flags count
+    models: Array | None = None  # for each cluster, the one whose shared hazards stand for its own
+    accesses: dict[int, list[Access]] = field(default_factory=dict)  # to buffers that it writes
+    written: set[int] = field(default_factory=set)
+    dropped: set[int] = field(default_factory=set)  # buffers that it read, and has no record of
+    used: set[Suspect] = field(default_factory=set)  # of the doubts that it was run with
+
+
+def geometry_of(launch: Launch) -> Geometry:
+    extents = launch.shared_extents
+    stride = extents.stride if isinstance(extents, ClusterExtents) else extents.end + 1
+    return Geometry(32 * launch.block_warps, launch.cluster_blocks, stride)
+
+
+@dataclass(frozen=True)
+class Recorder:
+    launch: Launch
+    steps: Steps
+    sites: Sites
+    allow: Sequence[int | str]
+    kept: frozenset[int] = frozenset()  # buffers whose reads are kept though a batch writes none
+
+    @cached_property
+    def reporter(self) -> Reporter:
+        entry = self.launch.program.entry
+        modules = [entry.module, *(code.function.module for code in self.steps)]
+        return Reporter(entry.name, modules, self.allow)
+
+    def history(self, first: int, clusters: Sequence[int]) -> History:
+        ranks = np.arange(self.launch.cluster_blocks)
+        numbers = self.launch.block_numbers(np.array(clusters, np.int64).reshape(-1, 1), ranks)
+        return History(geometry_of(self.launch), first, numbers)
+
+    def record(
+        self,
+        index: int,
+        first: int,
+        clusters: Sequence[int],
+        tick: Callable[[int], None],
+        doubts: Doubts | None = None,
+        journal: Journal | None = None,
+    ) -> Record:
+        """With `doubts`, the batch has run before, and only their use is to be seen."""
+        record = Record(self.history(first, clusters))
+        trace = Trace(record.history, self.sites, self.kept, doubts)
+        batch = TracedBatch(self.launch, clusters, trace, self.sites, journal)
+        self._run(batch, record, tick)
+        if trace.doubts is None:
+            self._judge_shared(index, batch, record)
+            keep = trace.written | self.kept
+            record.accesses = {m: a for m, a in trace.accesses.items() if m in keep - {SHARED}}
+            record.written, record.dropped = trace.written, trace.dropped | {*trace.accesses} - keep
+        else:  # a read that did not come again cannot be cleared
+            record.used |= {doubt.suspect for left in trace.doubts.values() for doubt in left}
+        return record
+
+    def _run(self, batch: TracedBatch, record: Record, tick: Callable[[int], None]) -> None:
+        heard: dict[tuple[str, Span, Span | None], tuple[str, str, list[int]]] = {}
+
+        def hear(finding: Finding, span: Span | None = None) -> None:
+            origins = finding.origins if isinstance(finding, Undefined) else ()
+            if suspects := {origin for origin in origins if isinstance(origin, Suspect)}:
+                record.used |= suspects
+                return
+            key = finding.kind, span or batch.span, finding.other
+            if key not in heard:
+                heard[key] = batch.describe(finding, key[1]), finding.hint, []
+            blocks, warps, lanes = finding.lanes.shape[:3]
+            spread = (batch.shape[0] // blocks) * (batch.shape[1] // warps) * max(1, 32 // lanes)
+            heard[key][2].append(int(np.count_nonzero(finding.lanes)) * spread)
+
+        try:
+            with findings.listening(hear):
+                Scheduler(batch, self.steps, tick).run()
+        except Fault:
+            if batch.dead_end is None:
+                raise
+            record.stopped = True
+        stuck = batch.dead_end is not None and batch.dead_end.kind == findings.DEADLOCK_KIND
+        unbalanced = (
+            batch.mbarrier_watch.unbalanced(not stuck) if stuck or not record.stopped else []
+        )
+        for site, finding in unbalanced:
+            hear(finding, site.instruction.span)
+        if batch.dead_end and not unbalanced:
+            hear(batch.dead_end)
+        record.printed = batch.printed
+        record.findings = [
+            self.reporter.finding(*key, message, hint, sum(counts))
+            for key, (message, hint, counts) in heard.items()
+        ]
+        if record.stopped:  # no line can be allowed to do that
+            record.findings[-1] = replace(record.findings[-1], allowed=False)
+
+    def _judge_shared(self, index: int, batch: TracedBatch, record: Record) -> None:
+        history, accesses = record.history, batch.trace.accesses[SHARED]
+        if not accesses:
+            return
+        clustered = history.geometry.cluster_blocks > 1
+        if clustered:
+            batch.trace.sync(events.Meet, EVERY, -1, NONE, NONE)
+        barriers = Barriers(history)
+        record.models = alike_in_shared(history, accesses, barriers)
+        models, members = np.unique(record.models, return_counts=True)
+        parts = [Part(index, history, access, models, access.mask) for access in accesses]
+        found = list(Judge(self.sites, history.geometry).hazards(parts, barriers.answer))
+        if clustered:
+            found += peers.hazards(history, parts, None if record.stopped else batch.last_exits)
+        for hazards in found:
+            model = np.searchsorted(models, hazards.second.cluster - history.first)
+            record.hazards.append(hazards._replace(weight=hazards.weight * members[model]))

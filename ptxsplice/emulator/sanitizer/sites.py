@@ -1,0 +1,112 @@
+"""What the memory model says of each instruction that touches memory or orders it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ptxsplice.emulator.sanitizer.events import Scope
+from ptxsplice.emulator.values import Array
+from ptxsplice.ir.model import Instruction
+
+_SCOPES = {"cta": Scope.BLOCK, "cluster": Scope.CLUSTER}
+_ASYNC_PROXY = ("cp.async.bulk", "cp.reduce.async.bulk", "wgmma.mma_async")
+_LOADS = ("ld", "ldu", "ldmatrix", "wmma.load", "wgmma.mma_async")
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    number: int
+    instruction: Instruction
+    result_is_used: bool
+    reads_map: bool = False  # a tensor copy has a second site, for its look at the map
+
+    @property
+    def module(self) -> int:
+        """A number that differs between the modules of a program."""
+        return hash(self.instruction.source.name) % (1 << 31)
+
+    @cached_property
+    def relaxed(self) -> bool:
+        return self.instruction.operation.order == "relaxed"
+
+    @property
+    def name(self) -> str:
+        return self.instruction.operation.name
+
+    @property
+    def line(self) -> int:
+        return self.instruction.line
+
+    @cached_property
+    def is_mbarrier(self) -> bool:
+        return self.name.startswith(("mbarrier", "cp.async.mbarrier"))
+
+    @cached_property
+    def strong(self) -> bool:
+        """Whether it is atomic, volatile or has a memory order."""
+        return self.instruction.operation.ordered
+
+    @cached_property
+    def scope(self) -> Scope:
+        # Libraries arrive at a peer's mbarrier with the default scope, which is one block.
+        if self.is_mbarrier:
+            return Scope.DEVICE
+        return _SCOPES.get(self.instruction.operation.scope or "", Scope.DEVICE)
+
+    @cached_property
+    def acquires(self) -> bool:
+        return self.instruction.operation.order in ("acquire", "acq_rel")
+
+    @cached_property
+    def releases(self) -> bool:
+        return self.instruction.operation.order in ("release", "acq_rel")
+
+    @cached_property
+    def observes(self) -> bool:
+        """Whether the thread learns what it reads."""
+        return bool(self.instruction.operation.loads) and self.result_is_used
+
+    @cached_property
+    def collective(self) -> bool:
+        return self.instruction.operation.collective is not None
+
+    @cached_property
+    def asynchronous(self) -> bool:
+        return self.instruction.operation.asynchronous and not self.is_mbarrier
+
+    @cached_property
+    def async_proxy(self) -> bool:
+        return self.name.startswith(_ASYNC_PROXY)
+
+    @cached_property
+    def read_only(self) -> bool:
+        """Whether it reads through a cache that no store of the same launch updates."""
+        return self.name == "ldu" or "nc" in self.instruction.operation.hints
+
+    @cached_property
+    def fills_registers(self) -> bool:
+        """Whether all that it does with what it reads is to put it, or a product, in registers."""
+        return self.name in _LOADS
+
+
+class Sites(list[Site]):
+    most_pending = 0  # groups that any wait of the program leaves in flight
+
+    def add(self, instruction: Instruction, result_is_used: bool) -> Site:
+        self.append(site := Site(len(self), instruction, result_is_used))
+        if site.name.endswith("bulk.tensor"):
+            self.append(Site(len(self), instruction, result_is_used, reads_map=True))
+        return site
+
+    @cached_property
+    def _columns(self) -> dict[str, Array]:
+        return {}
+
+    def column(self, attribute: str) -> Array:
+        """One attribute of all sites, once all are there."""
+        if attribute not in self._columns:
+            self._columns[attribute] = np.array([getattr(site, attribute) for site in self])
+        return self._columns[attribute]

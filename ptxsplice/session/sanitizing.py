@@ -1,0 +1,98 @@
+"""One run of a plan on the CPU with every check on, and the list of all that it finds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ptxsplice.emulator.sanitizer.reporting import SanitizerFinding
+from ptxsplice.ir.model import Module
+from ptxsplice.plan import Plan, open_plan, values
+from ptxsplice.plan.device import Device
+from ptxsplice.session.rounds import Session
+from ptxsplice.source.files import StrPath
+
+_MOST_PLACES = 8
+
+
+@dataclass(frozen=True)
+class SanitizerReport:
+    findings: tuple[SanitizerFinding, ...]
+    allowed: tuple[SanitizerFinding, ...]  # those that the plan's `allow` accepts
+    complete: bool  # false if a finding left no way to go on
+    printed: str = ""  # by the kernels' printf
+
+    @property
+    def clean(self) -> bool:
+        return not self.findings
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "findings": [finding.to_json() for finding in self.findings],
+            "allowed": [finding.to_json() for finding in self.allowed],
+            "complete": self.complete,
+        }
+
+    def __str__(self) -> str:
+        """Findings that differ only in their lines of PTX, as in unrolled code, stand together."""
+        alike: dict[object, list[SanitizerFinding]] = {}
+        for finding in self.findings:
+            key = finding.kind, finding.inlinings
+            alike.setdefault(key if finding.source else finding, []).append(finding)
+        parts = [_with_others(first, others) for first, *others in alike.values()]
+        return "\n\n".join([*parts, self._summary()])
+
+    def _summary(self) -> str:
+        count = len(self.findings)
+        summary = f"{count or 'no'} finding{'s' * (count != 1)}"
+        if self.allowed:
+            lines = ", ".join(map(str, dict.fromkeys(finding.line for finding in self.allowed)))
+            summary += f"; {len(self.allowed)} allowed by the plan, at line {lines}"
+        return summary if self.complete else f"{summary}; the run could not go on to its end"
+
+
+def _with_others(finding: SanitizerFinding, others: list[SanitizerFinding]) -> str:
+    if not others:
+        return str(finding)
+    places = [f"{o.line} with {o.other_line}" if o.other_line else str(o.line) for o in others]
+    more = f" and {len(places) - _MOST_PLACES} more" * (len(places) > _MOST_PLACES)
+    return f"{finding}\nthe same source also gives: line {', '.join(places[:_MOST_PLACES])}{more}"
+
+
+class _SessionOn(Session):
+    def __init__(self, device: Device, plan: Plan, model: str | None) -> None:
+        self._given = device
+        super().__init__(plan, model=model)
+
+    def _open_device(self, backend: str, model: str | None, fuse: bool) -> Device:
+        super()._open_device(backend, model, fuse).close()  # which admits the plan
+        return self._given
+
+
+def sanitize(
+    plan: Plan | StrPath,
+    *,
+    module: StrPath | Module | None = None,
+    model: str | None = None,
+    nonfinite: bool = False,
+) -> SanitizerReport:
+    """Run a plan on the CPU with every check, and list all findings.
+
+    With `nonfinite`, the first instruction that makes a NaN or an infinity is one of them.
+    """
+    from ptxsplice.emulator.sanitizer.device import sanitized
+
+    opened = open_plan(plan, module)
+    model = opened.model if model is None else values.text(model, "model").lower()
+
+    def work(device: Device) -> None:
+        with _SessionOn(device, opened, model) as session:
+            session.launch()
+
+    findings, complete, printed = sanitized(work, model, opened.allow, nonfinite)
+    return SanitizerReport(
+        tuple(finding for finding in findings if not finding.allowed),
+        tuple(finding for finding in findings if finding.allowed),
+        complete,
+        printed,
+    )
