@@ -24,6 +24,7 @@ _EXPORTS = {
     "d4r.payloads": "import_payload",
     "d4r.plans": "import_capture import_launches",
     "dump": "Dump",
+    "emulator.sanitizer.reporting": "SanitizerFinding",
     "ir": "Module load parse",
     "ir.checking": "check fmt",
     "oracle": "record",
@@ -42,6 +43,7 @@ _EXPORTS = {
     "rewrite.interface": "Abi",
     "probes.window": "Window",
     "session": "Result Session admit run",
+    "session.sanitizing": "SanitizerReport sanitize",
     "session.starter": "starter_plan",
     "session.windows": "borrow_window free_windows prove_windows",
     "source": "Fault PtxspliceError Unsupported",
@@ -62,6 +64,7 @@ if TYPE_CHECKING:
     from ptxsplice.d4r.payloads import import_payload
     from ptxsplice.d4r.plans import import_capture, import_launches
     from ptxsplice.dump import Dump
+    from ptxsplice.emulator.sanitizer.reporting import SanitizerFinding
     from ptxsplice.ir import Module, load, parse
     from ptxsplice.ir.checking import check, fmt
     from ptxsplice.oracle import record
@@ -91,6 +94,7 @@ if TYPE_CHECKING:
     from ptxsplice.rewrite.abi import abi
     from ptxsplice.rewrite.interface import Abi
     from ptxsplice.session import Result, Session, admit, run
+    from ptxsplice.session.sanitizing import SanitizerReport, sanitize
     from ptxsplice.session.starter import starter_plan
     from ptxsplice.session.windows import borrow_window, free_windows, prove_windows
     from ptxsplice.source import Fault, PtxspliceError, Unsupported
@@ -126,6 +130,8 @@ __all__ = [
     "Resident",
     "Result",
     "Rewrite",
+    "SanitizerFinding",
+    "SanitizerReport",
     "Scalar",
     "Session",
     "Spliced",
@@ -163,6 +169,7 @@ __all__ = [
     "record_layer",
     "renew",
     "run",
+    "sanitize",
     "save_plan",
     "scaffold",
     "splice",

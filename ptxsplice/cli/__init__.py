@@ -25,6 +25,7 @@ _COMMANDS = {
     "plan": "Write a starting plan from an entry's signature.",
     "admit": "Tell whether a card can run some plans.",
     "run": "Run a plan and store its outputs.",
+    "sanitize": "Run a plan with every check, and list all findings.",
     "oracle": "Run a plan with probes and store the accumulators.",
     "compare": "Find where two dumps or results first differ, and why.",
     "verify": "Splice a layer, run it, and check it against its dump.",

@@ -38,5 +38,5 @@ def command(
         print_json(report.to_json())
     else:
         click.echo(str(report))
-    if not report.clean:
+    if not report:
         raise SystemExit(1)

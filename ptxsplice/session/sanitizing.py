@@ -17,13 +17,14 @@ _MOST_PLACES = 8
 
 @dataclass(frozen=True)
 class SanitizerReport:
+    """True only if there is no finding."""
+
     findings: tuple[SanitizerFinding, ...]
     allowed: tuple[SanitizerFinding, ...]  # those that the plan's `allow` accepts
     complete: bool  # false if a finding left no way to go on
     printed: str = ""  # by the kernels' printf
 
-    @property
-    def clean(self) -> bool:
+    def __bool__(self) -> bool:
         return not self.findings
 
     def to_json(self) -> dict[str, Any]:

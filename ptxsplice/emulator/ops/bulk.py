@@ -182,7 +182,7 @@ def _maps(
     """Each layout that the thread's maps have across the blocks, and the tensors' addresses."""
     pieces = addresses + np.arange(0, encoding.LAYOUT_BYTES.stop, PIECE)
     try:
-        data = transfers.fetch(group, "generic", pieces, PIECE, issuer.blocks)
+        data = transfers.fetch_map(group, issuer, pieces)
     except Finding as finding:
         finding.place = finding.place[0], issuer.warp, issuer.lane
         raise

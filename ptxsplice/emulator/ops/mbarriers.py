@@ -95,7 +95,7 @@ def _initialise(instruction: Instruction, decoder: Decoder) -> Run:
         for _, barrier, lanes in find(group):
             stated = (count(group) * lanes).max(axis=(1, 2), keepdims=True)
             if group.batch.mbarrier_watch:
-                group.batch.mbarrier_watch.initialise(barrier, lanes)
+                group.batch.mbarrier_watch.initialise(barrier, lanes, stated)
             barrier.initialise(_blocks(lanes), stated)
 
     return run

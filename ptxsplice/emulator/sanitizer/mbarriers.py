@@ -46,12 +46,12 @@ class MbarrierWatch:
         self._watched: dict[int, _Watched] = {}
         self._progress = self._idle = 0
 
-    def initialise(self, barrier: Mbarrier, lanes: Array) -> None:
+    def initialise(self, barrier: Mbarrier, lanes: Array, count: Array) -> None:
         trace, watched = self._trace, self._of(barrier)
         earlier = watched.initialised
-        # Several warps may run one init before any uses the object.
-        again = earlier is not None and (watched.used or earlier is not trace.site)
-        if earlier and again and (twice := lanes & barrier.valid).any():
+        # Triton repeats an init before any use, which changes nothing.
+        changes = barrier.valid & (watched.used | (barrier.expected != count))
+        if earlier and (twice := lanes & changes).any():
             detail = (
                 f"the mbarrier that line {earlier.line} initialised is still valid, with no "
                 f"mbarrier.inval since ({self._extents.describe(watched.offset)})"
