@@ -105,9 +105,10 @@ class Coverage:
                     f"({_lines(idle)}): no thread runs them with this plan"
                 )
 
-    def dropped(self, original: Seen | None, port: Seen) -> Iterator[Dropped]:
+    def dropped(self, runs: tuple[Seen, Seen] | None) -> Iterator[Dropped]:
+        """Without the original's and the port's runs, only what the text shows."""
         for each in self._duties:
-            found = {kind: _shortfall(each, kind, original, port) for kind in each.owed}
+            found = {kind: _shortfall(each, kind, runs) for kind in each.owed}
             implied = {other for kind in found if found[kind] for other in _IMPLIED.get(kind, ())}
             for kind, how in found.items():
                 if how and kind not in implied and kind not in each.replacement.drops:
@@ -219,12 +220,13 @@ def _marks(duties: Iterable[tuple[str, frozenset[Instruction]]]) -> Wanted:
     )
 
 
-def _shortfall(duties: _Duties, kind: str, original: Seen | None, port: Seen) -> str | None:
+def _shortfall(duties: _Duties, kind: str, runs: tuple[Seen, Seen] | None) -> str | None:
     owed, kept = duties.owed[kind] & duties.own, duties.kept[kind]
     if not kept:
         return "what replaces it has none"
-    if original is None or not owed or not _is_marked(kind):
+    if runs is None or not owed or not _is_marked(kind):
         return None
+    original, port = runs
     if kind not in _COUNTED:
         unused = owed & original.executed and not kept & port.executed
         return "what replaces it never executes one" if unused else None

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -51,6 +52,15 @@ class Outcome:
     memory: dict[str, Contents]
     evidence: Evidence
     seen: Seen
+    earlier: list[dict[str, bytes]]  # a digest of each memory after every launch but the last
+
+    def overwritten(self, other: Outcome, names: Collection[str]) -> Iterator[tuple[str, int]]:
+        """Memory that differed after some launch, counted from 1, and is equal in the end."""
+        for name in names if self.earlier else ():
+            own, theirs = self.memory[name], other.memory[name]
+            if _same(own.before, theirs.before) and _same(own.after, theirs.after):
+                steps = enumerate(zip(self.earlier, other.earlier, strict=True), 1)
+                yield from islice(((name, n) for n, (a, b) in steps if a[name] != b[name]), 1)
 
     def dump(self, names: Collection[str]) -> Dump:
         """The named memory as the run left it."""
@@ -102,13 +112,16 @@ class Runner(NamedTuple):
                 for buffer in session.plan.buffers:
                     session.device.watch(session.address(buffer.name))
             before = {name: data for name, _, data in self._arrays(session)}
-            session.launch()
+            earlier = []
+            for number in range(len(session.plan.launches)):
+                if number:
+                    earlier.append({name: _digest(data) for name, _, data in self._arrays(session)})
+                session.launch(number)
             memory = {}
             for name, type, after in self._arrays(session):
-                same = np.array_equal(elements.as_bytes(after), elements.as_bytes(before[name]))
-                after = before[name] if same else after
+                after = before[name] if _same(after, before[name]) else after
                 memory[name] = Contents(type, before[name], after, self._stored(session, name))
-            return Outcome(memory, session.evidence(), tally.read(session.device))
+            return Outcome(memory, session.evidence(), tally.read(session.device), earlier)
 
     def _arrays(self, session: Session) -> Iterator[tuple[str, str, Array]]:
         """Each resident in its own type, and so each buffer without its residents."""
@@ -144,6 +157,14 @@ class Runner(NamedTuple):
                 for resident in buffer.residents:
                     if resident.alias is None:
                         by_byte[resident.offset : resident.offset + resident.size] = 0
+
+
+def _same(one: Array, other: Array) -> bool:
+    return np.array_equal(elements.as_bytes(one), elements.as_bytes(other))
+
+
+def _digest(data: Array) -> bytes:
+    return hashlib.sha256(elements.as_bytes(data).data).digest()
 
 
 def writable_variables(original: Plan, port: Plan) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ptxsplice.analysis.phases import Phase, select
 from ptxsplice.compare import Comparison, Tolerance
+from ptxsplice.compare.evidence import OUTPUT_HASH
 from ptxsplice.compare.results import Difference, SiteReport
 from ptxsplice.dump import Dump, Site
 from ptxsplice.ir.model import Module
@@ -40,6 +41,7 @@ class _Findings:
     gaps: list[str] = field(default_factory=list)
     dropped: list[Dropped] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # what fails whatever the data, and why
+    overwritten: dict[str, str] = field(default_factory=dict)  # the same, unless within a tolerance
 
 
 def verify(
@@ -129,7 +131,8 @@ def _held_to(
     if not (changed or (exact and comparison.objections)):
         return None
     why = "the dump was recorded from another version of the module, with other results"
-    why = "the dump is of this module, but the original gives other results here" if own else why
+    if own or "module" not in dump.evidence:
+        why = "the original does not give the dump's results here"
     why += "; record it again with --record, or check with --fresh"
     if exact and changed:
         changed[0].problem = why
@@ -175,7 +178,8 @@ def _replay(trial: Trial, expected: Dump, phases: Sequence[Phase]) -> _Findings:
             hint=f"call probe_{name} in its callee and record a dump of every phase",
         )
     found = trial.record(trial.spliced.module, expected, names, replay=True)
-    return _Findings(expected, found, gaps=["the other phases and the outputs"])
+    dropped = list(trial.coverage.dropped(None))
+    return _Findings(expected, found, gaps=["the other phases and the outputs"], dropped=dropped)
 
 
 def _run_whole(trial: Trial, expected: Dump, phases: Sequence[Phase]) -> _Findings:
@@ -187,14 +191,16 @@ def _run_whole(trial: Trial, expected: Dump, phases: Sequence[Phase]) -> _Findin
     findings = _Findings(expected, Dump({}), unchecked)
     if port:
         _add_memory(trial, findings, original, port)
-        findings.dropped += trial.coverage.dropped(original.seen if original else None, port.seen)
+        findings.dropped += trial.coverage.dropped((original.seen, port.seen) if original else None)
     if names:
         probed = trial.record(trial.spliced.module, expected, names)
         for name in names:
             if not is_reached(name, expected, probed):
                 unchecked[name] = "no probed warp reaches it"
         sites = {name: probed.sites[name] for name in names if name not in unchecked}
-        findings.found = replace(probed, sites=sites, outputs=findings.found.outputs)
+        ignored = {OUTPUT_HASH + name for name in trial.recipe.ignore}  # if the plan has no outputs
+        evidence = {key: text for key, text in probed.evidence.items() if key not in ignored}
+        findings.found = Dump(sites, findings.found.outputs, evidence)
     if original:
         why = "no thread reached it, so nothing has checked what replaces it"
         if not trial.launched:
@@ -222,6 +228,10 @@ def _add_memory(trial: Trial, findings: _Findings, original: Outcome | None, por
     outputs = original.dump(names).outputs | recorded
     findings.expected = replace(findings.expected, outputs=outputs)
     findings.gaps += (f"{name}: the recipe ignores it" for name in trial.recipe.ignore)
+    findings.overwritten = {
+        name: f"it differs after launch {number}, and a later launch overwrites the difference"
+        for name, number in original.overwritten(port, names)
+    }
     waived = any("global_write" in each.drops for each in trial.spliced.replacements)
     for name in () if waived else names:
         own, theirs = original.memory[name], port.memory[name]
@@ -248,6 +258,10 @@ def _judged(trial: Trial, findings: _Findings, tolerance: Tolerance, strict: boo
         reference.require_sound(found)
     if comparison.equal and all(_is_blank(each, found) for each in comparison.sites):
         failures["the results"] = "all are zeros or NaN, which proves nothing; give the plan inputs"
+    if tolerance.exact:
+        failures |= {f"{name} in between": why for name, why in findings.overwritten.items()}
+    else:
+        findings.gaps += (f"{name}: {why}" for name, why in findings.overwritten.items())
     if strict and (open_points := list(_open_points(trial, findings))):
         failures["--strict"] = ", and ".join(open_points)
     notes = list(comparison.notes)

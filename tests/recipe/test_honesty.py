@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from ptxsplice import (
     Rewrite,
     Tolerance,
     dump,
+    load_plan,
     record_layer,
     save_plan,
     verify,
@@ -191,6 +193,7 @@ def test_a_dropped_store_of_what_was_there_anyway_is_reported(tmp_path):
         ("red.global.add.u32 [%d1], 1;", "st.global.u32 $0, 1;", ["atomic"]),
         ("ld.volatile.global.u32 %r3, [%d1];", "ld.global.u32 $0, $1;", ["ordered"]),
         ("cp.async.wait_all;", "", []),
+        ("bar.warp.sync -1;", "bar.warp.sync -1;", []),
     ],
 )
 def test_a_dropped_duty_is_reported(tmp_path, region, snippet, kinds):
@@ -284,3 +287,67 @@ def test_a_dump_stands_in_for_an_original_that_does_not_run_here(tmp_path):
     replace(recorded, evidence=recorded.evidence | {"module": module}).save(tmp_path / "oracle.npz")
     found = verify(recipe)
     assert found and "the original does not run here" in found.gaps[0]
+
+
+def test_a_difference_that_a_later_launch_overwrites_fails(tmp_path):
+    recipe = rewritten(tmp_path, "xor.b32 %r3, %r4, 0;", "xor", "@%p add.u32 %r1, %r1, 1;")
+    plan = load_plan(tmp_path / "plan.toml")
+    first = Launch("k", 1, 64, ["out", "scratch", {"u32": 7}])
+    change_kernel(tmp_path, "add.u32 %r8, %r8, %r9", "mov.u32 %r8, %r1")
+    change_kernel(tmp_path, "{%r1,%r1}", "{%r0,%r0}")
+    save_plan(replace(plan, launches=[first, *plan.launches]), tmp_path / "two.toml")
+    recipe = replace(recipe, plan="two.toml")
+    found = verify(recipe, fresh=True)
+    assert not found and "out in between: it differs after launch 1" in str(found)
+    assert found.blocks == (2, 2)
+    found = verify(recipe, fresh=True, tolerance=Tolerance(ulp=0))
+    assert found and "differs after launch 1" in found.gaps[0]
+
+
+def test_waits_for_copies_are_owed_while_any_copy_is_left(tmp_path):
+    copy = ".shared .align 4 .b8 s[256]; mov.u32 %r3, s; mad.lo.u32 %r3, %r0, 4, %r3;"
+    copy += "cp.async.ca.shared.global [%r3], [%d1], 4;"
+    for snippet, kinds in (
+        ("", {"async_commit", "async_wait"}),
+        ("cp.async.wait_group 0;", {"async_commit"}),
+        ("cp.async.commit_group; cp.async.wait_group 0;", set()),
+    ):
+        recipe = rewritten(tmp_path, "cp.async.wait_all;", "cp.wait_all", snippet, before=copy)
+        assert {each.kind for each in verify(recipe, fresh=True).dropped} == kinds
+
+
+def test_a_duty_may_be_dropped_on_purpose_and_a_replay_reports_it_too(tmp_path):
+    recipe = rewritten(tmp_path, "bar.sync 0;", "bar", "")
+    assert [each.kind for each in verify(recipe, fresh=True, phase="P2").dropped] == ["barrier"]
+    (rewrite,) = recipe.rewrites
+    meant = replace(recipe, rewrites=[replace(rewrite, drops=["barrier"])])
+    assert ", less barrier" in str(found := verify(meant, fresh=True, strict=True)) and found
+    with pytest.raises(PtxspliceError, match="did you mean barrier"):
+        verify(replace(recipe, rewrites=[replace(rewrite, drops=["barier"])]), fresh=True)
+
+
+def test_a_kernel_without_phases_is_held_to_its_dump_by_its_memory(tmp_path):
+    recipe = rewritten(tmp_path, "xor.b32 %r1, %r1, 1;", "xor", "xor.b32 $0, $1, 1;", n=7)
+    text = re.sub(r"mma[^;]*;|add.u32 %r8.*|@!%p st.*", "", (tmp_path / "k.ptx").read_text())
+    (tmp_path / "k.ptx").write_text(text)
+    record_layer(recipe)
+    assert verify(recipe).blocks == (0, 2)
+    change_kernel(tmp_path, "%r1, 1;", "%r1, 2;")
+    assert verify(recipe).stale
+
+
+def test_the_dump_is_held_to_the_original_in_what_only_the_outputs_show(tmp_path):
+    recipe = rewritten(tmp_path, "", "add.u32", "add.u32 $0, $1, $2;")
+    record_layer(recipe)
+    change_kernel(tmp_path, "%r8, %r8, %r9;", "%r8, %r8, %r10;")
+    recipe = replace(recipe, rewrites=[Rewrite("add.u32", count=1, snippet="add.u32 $0, $1, %r9;")])
+    assert verify(recipe).stale and verify(recipe).comparison.first.site == "out"
+
+
+def test_a_plan_without_outputs_is_judged_by_what_it_writes(tmp_path):
+    recipe = rewritten(tmp_path, "xor.b32 %r4, %r4, 0;", "xor", STORE)
+    plan = tmp_path / "plan.toml"
+    plan.write_text(plan.read_text().replace("output = true", ""))
+    assert verify(recipe, fresh=True).comparison.first.site == "scratch"
+    found = verify(replace(recipe, ignore=["scratch"]), fresh=True)
+    assert found and found.outputs == ("out",)
