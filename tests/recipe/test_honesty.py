@@ -351,3 +351,28 @@ def test_a_plan_without_outputs_is_judged_by_what_it_writes(tmp_path):
     assert verify(recipe, fresh=True).comparison.first.site == "scratch"
     found = verify(replace(recipe, ignore=["scratch"]), fresh=True)
     assert found and found.outputs == ("out",)
+
+
+def test_only_a_dump_of_this_very_kernel_stands_in_for_it(tmp_path):
+    recipe = rewritten(tmp_path, "xor.b32 %r3, %r4, 1;", "xor", "")
+    record_layer(recipe)
+    change_kernel(tmp_path, "xor.b32 %r3, %r4, 1;", "ld.global.b32 %r3, [%d1+4096];")
+    recipe = replace(recipe, rewrites=[Rewrite("ld.b32", count=1, snippet="")])
+    with pytest.raises(PtxspliceError, match="out-of-bounds"):
+        verify(recipe, phase="P1")
+
+
+def test_a_fresh_original_must_give_the_same_outputs_with_probes(tmp_path):
+    """One of two outputs is a clock, which the probes' instructions advance."""
+    scratch = Buffer("scratch", "u32", [128], output=True)
+    region = "xor.b32 %r3, %r4, 0; mov.u32 %r3, %clock; st.global.u32 [%d1], %r3;"
+    with pytest.raises(PtxspliceError, match="scratch"):
+        verify(rewritten(tmp_path, region, "xor", "", scratch=scratch), fresh=True)
+
+
+def test_a_recipe_names_its_return_space_by_either_word(tmp_path):
+    before = ".shared .align 4 .b8 spare[256];"
+    for word in ("return_space", "window"):
+        cuts = [Cut("E1", outline=True, **{word: "spare"})]
+        recipe = layer(tmp_path, "xor.b32 %r4, %r4, 1;", before=before, cuts=cuts, block=[64])
+        assert verify(recipe, fresh=True).spliced.abis[0].shared.variable.name == "spare"

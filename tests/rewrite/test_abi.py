@@ -4,9 +4,11 @@ import re
 import pytest
 
 from ptxsplice import ir
+from ptxsplice.analysis.flow import flow
 from ptxsplice.recipe.direct import cut
 from ptxsplice.rewrite import report
 from ptxsplice.rewrite.abi import abi
+from ptxsplice.rewrite.legality import Legality
 from ptxsplice.source import PtxspliceError
 from tests.rewrite.kernels import TANGLE, between, kernel, line_of, words
 from tests.support import cli, shared
@@ -225,3 +227,32 @@ def test_the_eight_registers_of_the_reference_recipe():
         **dict.fromkeys(["%r23106", "%r23107", "%r23116", "%r23117"], "result"),
         **dict.fromkeys(["%r22182", "%r22183", "%r23356", "%r23368"], "recomputed"),
     }
+
+
+def test_a_region_takes_in_the_branch_of_its_side_entry_and_no_more():
+    module = kernel(
+        """setp.eq.u32 %p0, %r0, 0; bra LATER;
+        add.u32 %r1, %r0, 1;
+        BACK: st.global.u32 [%rd1], %r0; ret;
+        LATER: @%p0 bra BACK;
+        st.global.u32 [%rd1+4], %r0;"""
+    )
+    (function,) = module.entries
+    opcodes = [each.opcode.name for each in function.body.instructions]
+    first = opcodes.index("add")
+    start, stop, _ = Legality(flow(function)).widen(first, first + 2)
+    assert (opcodes[start], opcodes[stop - 1 :]) == ("bra", ["bra", "st"])
+
+
+def test_a_region_may_begin_right_after_a_call_and_owes_no_exit_for_a_branch_within_it():
+    module = kernel(
+        """{ .param .b32 x; st.param.b32 [x], %r0; call f, (x); }
+        setp.eq.u32 %p0, %r0, 0; @%p0 bra OVER;
+        st.global.u32 [%rd1], %r0;
+        OVER: st.global.u32 [%rd1+4], %r0;
+        st.global.u32 [%rd1+8], %r0;""",
+        ".func f(.param .b32 x) { ret; }",
+    )
+    found = cut(module, between(module, "setp.eq", "OVER:"), outline=True).abis[0]
+    assert not found.region.widened
+    assert [duty.kind for duty in found.duties] == ["global_write"]

@@ -320,3 +320,37 @@ def test_return_space_is_free_only_behind_a_barrier_of_the_whole_block(
     else:
         with pytest.raises(PtxspliceError, match=refusal):
             cut(module, between(module, "ld.global"), **options)
+
+
+def test_return_space_is_proved_for_each_end_of_a_region_and_each_array():
+    """The early exit leaves before the barrier, while other warps may still read `s`."""
+    body = """.shared .align 4 .b8 s[256]; .shared .align 4 .b8 spare[256];
+        .shared .align 1 .b8 odd[256];
+        mov.u32 %r2, s; mad.lo.u32 %r2, %r0, 4, %r2; ld.shared.u32 %r3, [%r2];
+        ld.global.u32 %r1, [%rd1]; setp.eq.u32 %p0, %r1, 0; EXIT
+        bar.sync 0; add.u32 %r1, %r1, 1;
+        st.global.u32 [%rd1+8], 1;
+        OUT: st.global.v2.u32 [%rd1], {%r1, %r3};"""
+
+    def area(exit_, wanted, block=(32,)):
+        module = kernel(body.replace("EXIT", exit_))
+        region = between(module, "ld.global", "bar.sync")
+        return cut(module, region, outline=True, return_space=wanted, block=block).abis[0].shared
+
+    assert area("", "auto").variable.name == "s"
+    assert area("@%p0 bra OUT;", "auto").variable.name == "spare"
+    for wanted, refusal in (("s+0", "not free"), ("odd", "names no one"), ("s+x", "names no one")):
+        with pytest.raises(PtxspliceError, match=refusal):
+            area("@%p0 bra OUT;", wanted)
+
+
+@pytest.mark.parametrize(
+    ("directive", "threads"), [(".maxntid 64", 64), (".reqntid 32, 3", 96), ("", 1024)]
+)
+def test_results_in_shared_memory_have_room_for_every_thread_that_may_be_launched(
+    directive, threads
+):
+    text = kernel("ld.global.u32 %r1, [%rd1];\nst.global.u32 [%rd1+4], %r1;").text
+    module = ir.parse(text.replace(".maxntid 64", directive))
+    spliced = cut(module, between(module, "ld.global"), outline=True, returns="shared")
+    assert spliced.abis[0].shared.threads == threads
