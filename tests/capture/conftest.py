@@ -19,13 +19,12 @@ def built(tmp_path_factory):
     """A folder with the program, the stand-in, and the kernels as a fatbin and as a cubin."""
     includes = [root / "include" for root in locate.roots()]
     includes += [root / "extras/CUPTI/include" for root in locate.roots()]
-    headers = [
-        [each for each in includes if (each / name).exists()] for name in ("cuda.h", "cupti.h")
-    ]
+    includes = [each for each in includes if each.is_dir()]
+    headers = [any((e / name).exists() for e in includes) for name in ("cuda.h", "cupti.h")]
     if not (all(headers) and shutil.which("c++") and ptxas.available()):
         pytest.skip("a C++ compiler, ptxas, and the headers of CUDA and CUPTI are needed")
     folder = tmp_path_factory.mktemp("built")
-    compiler = ["c++", "-std=c++17", "-w", "-pthread", *(f"-I{found[0]}" for found in headers)]
+    compiler = ["c++", "-std=c++17", "-w", "-pthread", *(f"-I{each}" for each in includes)]
     library = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-ldl"]
     (folder / "kernels.cubin").write_bytes(ptxas.assemble(PTX.read_text(), fuse=True).cubin)
     images = [f"--image3=kind=ptx,sm=90,file={PTX}", "--image3=kind=elf,sm=90,file=kernels.cubin"]
