@@ -26,7 +26,7 @@ typedef uint64_t word;
 
 enum { CALLBACKS = 2048, SLOTS = 1 << 17, ARGUMENTS = 15 };
 enum { ENTER, EXIT };
-enum role { UNWATCHED, BEFORE, AFTER, LAUNCH, LAUNCH_EX, GRAPH_LAUNCH, FUNCTION };
+enum role { UNWATCHED, BEFORE, AFTER, LAUNCH, LAUNCH_EX, GRAPH_LAUNCH, FUNCTION, COPY };
 enum order { CALL, RESUME, RESUME_UNTIL_EXIT };
 enum { DRIVER_DOMAIN = 1, PER_THREAD_STREAM = 2, PATIENCE_SECONDS = 5 };
 
@@ -60,6 +60,7 @@ static void *driver;
 static int (*stream_is_capturing)(word, int *);
 static int channel = -1;
 static int stopped; /* some thread has the turn */
+static word crossings; /* odd while that thread is in the driver */
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 static __thread int serving, holding;
 static __thread word replaced; /* the handle that this thread's launch had */
@@ -85,17 +86,21 @@ static int exchange(void) {
   return count == 1;
 }
 
+static void cross(void) { __atomic_add_fetch(&crossings, 1, __ATOMIC_RELAXED); }
+
 /* Every function that is asked for takes only integers and pointers, and ignores extra ones. */
 static void call(void) {
   word (*function)(word, word, word, word, word, word, word, word, word, word, word, word, word,
                    word, word);
   const word *a = shared->arguments;
   *(void **)&function = dlsym(driver, shared->function);
+  cross();
   if (function)
     shared->returned = function(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10],
                                 a[11], a[12], a[13], a[14]);
   else
     shared->function[0] = 0;
+  cross();
 }
 
 static void release(void) {
@@ -106,7 +111,8 @@ static void release(void) {
 
 static void stop(uint32_t callback, const struct callback_data *data, int counted) {
   int saved_errno = errno;
-  if (!holding) pthread_mutex_lock(&turn);
+  if (holding) cross();
+  else pthread_mutex_lock(&turn);
   __atomic_store_n(&stopped, 1, __ATOMIC_RELEASE);
   shared->callback = callback;
   shared->site = data->site;
@@ -119,17 +125,25 @@ static void stop(uint32_t callback, const struct callback_data *data, int counte
   while (channel >= 0 && exchange() && shared->order == CALL) call();
   serving = 0;
   holding = channel >= 0 && shared->order == RESUME_UNTIL_EXIT && data->site == ENTER;
-  if (!holding) release();
+  if (holding) cross();
+  else release();
   errno = saved_errno;
 }
 
 /* Other threads must not change memory while a launch is looked at. But the stopped thread may be
- * waiting for a kernel that needs this very launch, so the wait has an end. */
+ * waiting in the driver for a kernel that needs this very call, so that wait has an end. */
 static void wait_for_stopped_thread(void) {
-  struct timespec deadline;
-  clock_gettime(CLOCK_REALTIME, &deadline);
-  deadline.tv_sec += PATIENCE_SECONDS;
-  if (!pthread_mutex_timedlock(&turn, &deadline)) pthread_mutex_unlock(&turn);
+  while (__atomic_load_n(&stopped, __ATOMIC_ACQUIRE) && !holding) {
+    word before = __atomic_load_n(&crossings, __ATOMIC_RELAXED);
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += PATIENCE_SECONDS;
+    if (!pthread_mutex_timedlock(&turn, &deadline)) {
+      pthread_mutex_unlock(&turn);
+      return;
+    }
+    if (before % 2 && before == __atomic_load_n(&crossings, __ATOMIC_RELAXED)) return;
+  }
 }
 
 static word mixed(word value) { return value * 0x9e3779b97f4a7c15u >> 32; }
@@ -164,7 +178,7 @@ static void enter_launch(uint32_t callback, enum role role, const struct callbac
   if (!slot || __atomic_add_fetch(&slot->launches, 1, __ATOMIC_RELAXED) >= slot->stop_at) {
     stop(callback, data, slot != NULL);
     slot = find(*handle, data->context_id);
-  } else if (__atomic_load_n(&stopped, __ATOMIC_ACQUIRE)) {
+  } else {
     wait_for_stopped_thread();
   }
   word replacement = slot ? slot->replacement : 0;
@@ -179,11 +193,13 @@ static void on_call(void *unused, int domain, uint32_t callback, const struct ca
   if (serving || !shared || domain != DRIVER_DOMAIN || callback >= CALLBACKS) return;
   enum role role = shared->roles[callback];
   if (data->site == ENTER) {
+    if (role == COPY) wait_for_stopped_thread();
     if (role == BEFORE) stop(callback, data, 0);
     if (role == LAUNCH || role == LAUNCH_EX || role == GRAPH_LAUNCH) enter_launch(callback, role, data);
     return;
   }
   int failed = *data->result;
+  if (role == COPY) return;
   if (holding || role == AFTER || (replaced && failed)) stop(callback, data, 0);
   replaced = 0;
   if (failed) return;
@@ -215,15 +231,24 @@ static struct shared *connected(const char *path) {
   return memory;
 }
 
+static int is_copy(const char *name) {
+  return !strncmp(name, "cuMemcpy", 8) || !strncmp(name, "cuMemset", 8);
+}
+
 static int subscribed(void *cupti) {
   int (*subscribe)(void **, void *, void *), (*enable)(uint32_t, void *, int, uint32_t);
+  int (*name_of)(int, uint32_t, const char **);
   void *subscriber;
   if (!cupti) return 0;
   *(void **)&subscribe = dlsym(cupti, "cuptiSubscribe");
   *(void **)&enable = dlsym(cupti, "cuptiEnableCallback");
-  if (!subscribe || !enable || subscribe(&subscriber, (void *)on_call, NULL)) return 0;
-  for (uint32_t callback = 0; callback < CALLBACKS; callback++)
+  *(void **)&name_of = dlsym(cupti, "cuptiGetCallbackName");
+  if (!subscribe || !enable || !name_of || subscribe(&subscriber, (void *)on_call, NULL)) return 0;
+  for (uint32_t callback = 0; callback < CALLBACKS; callback++) {
+    const char *name = NULL;
+    if (!name_of(DRIVER_DOMAIN, callback, &name) && name && is_copy(name)) shared->roles[callback] = COPY;
     if (shared->roles[callback]) enable(1, subscriber, DRIVER_DOMAIN, callback);
+  }
   return 1;
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
 from ptxsplice.capture import naming, replacements, snapshot
@@ -12,6 +13,7 @@ from ptxsplice.capture.pictures import Picture
 from ptxsplice.capture.reports import LaunchDifference
 from ptxsplice.capture.snapshot import Snapshot, Stretch
 from ptxsplice.capture.usage import Usage
+from ptxsplice.compare import Tolerance
 from ptxsplice.plan import elements
 from ptxsplice.plan.device import Bytes
 from ptxsplice.plan.memory import IMAGE_ELEMENTS
@@ -30,13 +32,17 @@ _CAUSES = {
 class Check:
     """One launch. `usages` are the original's, if it has PTX, and then the replacement's."""
 
-    def __init__(self, driver: Driver, launch: LiveLaunch, usages: Sequence[Usage]) -> None:
+    def __init__(
+        self, driver: Driver, launch: LiveLaunch, usages: Sequence[Usage], tolerance: Tolerance
+    ) -> None:
         self._driver, self._launch, self._usages = driver, launch, usages
+        self._tolerance = tolerance
         self._snapshot: Snapshot = snapshot.take(driver, launch, usages, for_a_plan=False)
         if left_out := self._snapshot.left_out:  # it could not be put back
             raise snapshot.too_large(left_out + sum(e.before.size for e in self._snapshot.writable))
         self._before = [each.before for each in self._snapshot.writable]
         self._expected = self._trial(launch.loaded.function)
+        self.exact = True
 
     def finish(self) -> LaunchDifference | None:
         """The replacement has been launched. Its results are the ones that the program gets."""
@@ -46,23 +52,30 @@ class Check:
             message = f"the replacement fails with {driver.error_name(status)}"
             return LaunchDifference(*where, message, None, None, None)
         found = self._snapshot.state(driver)
-        if _same(self._expected, found):
+        self.exact = _same(self._expected, found)
+        if self.exact or not (mismatches := list(self._mismatches(found))):
             return None
-        first, *others = self._mismatches(found)
+        first, *others = mismatches
         message = first.describe("from the original", "from the replacement")
         message += f"; also in {', '.join(each.name for each in others)}" * bool(others)
         self._snapshot.restore(driver, found, self._before)
+        cause = None
         try:
-            cause = self._cause()
+            with contextlib.suppress(PtxspliceError):  # the difference stands without its cause
+                cause = self._cause()
         finally:
             self._snapshot.restore(driver, self._before, found)
         return LaunchDifference(*where, message + _CAUSES[cause], first.name, first.first, cause)
 
     def _trial(self, function: int) -> State:
-        """What a function leaves. Afterwards memory is as it was before."""
+        """What a function leaves. Afterwards memory is as it was before, whatever happens."""
         self._launch.run(self._driver, function)
-        left = self._snapshot.state(self._driver)
-        self._snapshot.restore(self._driver, left, self._before)
+        try:
+            left = self._snapshot.state(self._driver)
+            self._snapshot.restore(self._driver, left, self._before)
+        except Exception:
+            self._snapshot.rewrite(self._driver)
+            raise
         return left
 
     def _cause(self) -> str | None:
@@ -71,13 +84,8 @@ class Check:
             return "unrepeatable"
         if len(self._usages) < 2 or not ptxas.available():
             return None
-        try:
-            modules = [
-                replacements.load(driver, loaded, u.entry.module, False) for u in self._usages
-            ]
-            unfused = [self._trial(replacements.stand_in(driver, loaded, each)) for each in modules]
-        except PtxspliceError:
-            return None
+        modules = [replacements.load(driver, loaded, u.entry.module, False) for u in self._usages]
+        unfused = [self._trial(replacements.stand_in(driver, loaded, each)) for each in modules]
         return "fusion" if _same(*unfused) else None
 
     def _mismatches(self, found: State) -> Iterator[Mismatch]:
@@ -94,7 +102,7 @@ class Check:
             else:
                 parts = list(self._by_pointer(each))
             for name, type, part in parts:
-                if difference := mismatch(name, type, expected[part], data[part]):
+                if difference := mismatch(name, type, expected[part], data[part], self._tolerance):
                     yield difference
 
     def _by_pointer(self, pool: Stretch) -> Iterator[tuple[str, str, slice]]:

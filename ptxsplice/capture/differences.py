@@ -6,9 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ptxsplice.compare import Tolerance, compare
+from ptxsplice.dump import Dump, Site
+from ptxsplice.dump.layout import Layout
 from ptxsplice.numerics import formats
 from ptxsplice.plan import elements
 from ptxsplice.plan.device import Bytes
+
+EXACT = Tolerance()
 
 
 @dataclass(frozen=True)
@@ -27,15 +32,23 @@ class Mismatch:
         )
 
 
-def mismatch(name: str, type: str, expected: Bytes, found: Bytes) -> Mismatch | None:
+def mismatch(
+    name: str, type: str, expected: Bytes, found: Bytes, tolerance: Tolerance = EXACT
+) -> Mismatch | None:
+    """A tolerance is only for floats: an integer, or a byte of unknown type, must be equal."""
     type = type if expected.size % elements.STORAGE[type].itemsize == 0 else "u8"
-    bits = f"u{elements.STORAGE[type].itemsize}"
-    differs = expected.view(bits) != found.view(bits)
-    if not differs.any():
+    sides = [each.view(f"u{elements.STORAGE[type].itemsize}") for each in (expected, found)]
+    places = np.flatnonzero(sides[0] != sides[1])
+    if not places.size:
         return None
-    first = int(differs.argmax())
-    values = (_shown(each.view(bits)[first : first + 1], type) for each in (expected, found))
-    return Mismatch(name, first, int(np.count_nonzero(differs)), *values)
+    first, count = int(places[0]), places.size
+    if formats.is_float(type) and not tolerance.exact:
+        a, b = (Dump({}, {"x": Site(each[places], Layout((type,)))}, {}) for each in sides)
+        (report,) = compare(a, b, tolerance=tolerance).sites
+        if not (report.failing and report.first and report.first.index):
+            return None
+        first, count = int(places[report.first.index[0]]), report.failing
+    return Mismatch(name, first, count, *(_shown(each[first : first + 1], type) for each in sides))
 
 
 def _shown(bits: formats.Array, type: str) -> str:

@@ -69,7 +69,9 @@ def roots(snapshot: Snapshot, declared: list[Declared], usage: Usage) -> list[Ro
     for name, variable in snapshot.variables.items():
         for offset, reference in sorted(variable.references.items()):
             found += _root(reference, f"{identifier(name)}_at_{offset}", None)
-    return found
+    # A struct's padding may hold a stale copy of a pointer, which should not give it its name.
+    typed = {each.address for each in found if each.type}
+    return [each for each in found if each.type or each.address not in typed]
 
 
 def fills(stretch: Stretch, offset: int) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ptxsplice.source import Unsupported
 
 Kind = Literal["texture", "surface"]
 
-_ARRAY, _MIPMAPPED, _LINEAR, _PITCHED = range(4)  # CUresourcetype
+_ARRAY, _PITCHED = 0, 3  # of CUresourcetype
 _ON_HOST, _ON_DEVICE, _IN_ARRAY = 1, 2, 3  # CUmemorytype
 _AS_INTEGER, _NORMALIZED, _SRGB = 0x1, 0x2, 0x10
 _ADDRESS_MODES = ("wrap", "clamp", "mirror", "border")
@@ -36,30 +36,21 @@ class Picture:
     def __init__(self, driver: Driver, kind: Kind, handle: int) -> None:
         self._resource = resource = structs.CUDA_RESOURCE_DESC()
         driver.call(_DESCRIBE[kind], resource, handle)
-        if resource.type == _MIPMAPPED:
-            raise Unsupported(f"a plan cannot hold its mipmapped {kind}")
-        format, channels = resource.format, resource.channels
-        width, height = resource.width, resource.height
+        shape: Any = resource
         if resource.type == _ARRAY:
-            array = structs.CUDA_ARRAY3D_DESCRIPTOR()
-            driver.call("cuArray3DGetDescriptor_v2", array, resource.source)
-            if array.depth:
-                raise Unsupported(f"a plan cannot hold its layered or three-dimensional {kind}")
-            format, channels, width, height = (
-                array.format,
-                array.channels,
-                array.width,
-                array.height,
-            )
-        if format not in _FORMATS:
-            raise Unsupported(f"a plan cannot hold a {kind} of format {format:#x}")
-        pixel = channels * elements.STORAGE[IMAGE_ELEMENTS[_FORMATS[format]]].itemsize
-        if resource.type == _LINEAR:
-            width, height = width // pixel, 1
-        self._row_bytes: int = width * pixel
-        self.layout = ImageFormat(kind, width, max(height, 1), channels, _FORMATS[format])
+            shape = structs.CUDA_ARRAY3D_DESCRIPTOR()
+            driver.call("cuArray3DGetDescriptor_v2", shape, resource.source)
+        is_flat = resource.type == _PITCHED or (resource.type == _ARRAY and not shape.depth)
+        if not (is_flat and shape.height):
+            raise Unsupported(f"its {kind} is not a plain image of two dimensions, as a plan's are")
+        if shape.format not in _FORMATS:
+            raise Unsupported(f"a plan cannot hold a {kind} of format {shape.format:#x}")
+        format = _FORMATS[shape.format]
+        pixel = shape.channels * elements.STORAGE[IMAGE_ELEMENTS[format]].itemsize
+        self._row_bytes: int = shape.width * pixel
+        self.layout = ImageFormat(kind, shape.width, shape.height, shape.channels, format)
         if kind == "texture":
-            self.layout = _sampled(driver, handle, self.layout, resource.type == _LINEAR)
+            self.layout = _sampled(driver, handle, self.layout)
         self.before = self.after = np.empty(0, np.uint8)
 
     @property
@@ -67,8 +58,6 @@ class Picture:
         return self._row_bytes * self.layout.height
 
     def read(self, driver: Driver) -> Bytes:
-        if self._resource.type == _LINEAR:
-            return driver.read(range(self._resource.source, self._resource.source + self.bytes))
         data = np.empty(self.bytes, np.uint8)
         for part, device, host in self._bands(driver, data):
             self._copy(driver, device, host, part)
@@ -109,16 +98,14 @@ def is_handle(driver: Driver, kind: Kind, value: int) -> bool:
     return value > 0 and not driver.status(_DESCRIBE[kind], structs.CUDA_RESOURCE_DESC(), value)
 
 
-def _sampled(driver: Driver, handle: int, plain: ImageFormat, linear: bool) -> ImageFormat:
+def _sampled(driver: Driver, handle: int, plain: ImageFormat) -> ImageFormat:
     driver.call("cuTexObjectGetTextureDesc", sampling := structs.CUDA_TEXTURE_DESC(), handle)
     format, normalized = plain.format, bool(sampling.flags & _NORMALIZED)
     if format in ("u8", "u16", "s8", "s16") and not sampling.flags & _AS_INTEGER:
         format = f"{format[0]}norm{format[1:]}"
     size = plain.width, plain.height, plain.channels
-    if linear:  # fetched by index, with zeros past its end
-        return ImageFormat("texture", *size, format, address="border")
     # Without normalized coordinates, the hardware clamps where it is told to wrap or mirror.
-    modes = {_ADDRESS_MODES[mode] for mode in sampling.address[: 1 + (plain.height > 1)]}
+    modes = {_ADDRESS_MODES[mode] for mode in sampling.address[:2]}
     modes = {mode if normalized or mode == "border" else "clamp" for mode in modes}
     if len(modes) > 1 or sampling.flags & _SRGB or ("border" in modes and any(sampling.border)):
         raise Unsupported(

@@ -85,7 +85,8 @@ class _Prover:
             tried.append(spans)
             with contextlib.suppress(PtxspliceError):
                 written = self._write(pieces)
-                if (run := replay.on_cpu(*written, checks)).signature == first.signature:
+                run = replay.on_cpu(*written, checks, patience=3)  # the first ended in time
+                if run.signature == first.signature:
                     self.best = written
                     return run
         self.notes.append("it is not trimmed, since that changes its results")

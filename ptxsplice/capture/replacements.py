@@ -12,9 +12,11 @@ from ptxsplice import ir
 from ptxsplice.capture import variables
 from ptxsplice.capture.code import Ptx
 from ptxsplice.capture.driver import Driver
+from ptxsplice.capture.folders import ORIGIN
 from ptxsplice.capture.kernels import Loaded
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.ir.operands import Variable
+from ptxsplice.plan import load_plan
 from ptxsplice.plan.footprint import footprint
 from ptxsplice.plan.linking import require_supplied
 from ptxsplice.plan.signature import shown
@@ -57,6 +59,9 @@ def read(source: Source, entry: str | None, original: StrPath | None) -> Replace
         name, suffix = os.fspath(source), Path(source).suffix.lower()
         if suffix == ".ptx" or (suffix != ".py" and os.path.isfile(name)):
             source = ir.load(name)
+        elif Path(name, ORIGIN).is_file() and not Path(name, "recipe.py").exists():
+            plan = load_plan(name)  # a capture, whose kernel.ptx has been edited
+            source, entry = plan.open_module(), entry or plan.launches[0].entry
     if isinstance(source, Module):
         module, made_from = source, None if original is None else ir.load(original)
         chosen = [ir.select_function(module, entry)] if entry else module.entries

@@ -38,10 +38,10 @@ class _Alarm(BaseException):
     """It passes through whatever the emulator catches."""
 
 
-def on_cpu(arrangement: Arrangement, folder: Path, checks: bool) -> Run:
+def on_cpu(arrangement: Arrangement, folder: Path, checks: bool, patience: int = 1) -> Run:
     from ptxsplice.emulator import CpuDevice
 
-    with _time_limit(), _checking(checks), Session(folder) as session:
+    with _time_limit(patience), _checking(checks), Session(folder) as session:
         device = session.device
         assert isinstance(device, CpuDevice)
         buffers = arrangement.buffers.items()
@@ -95,7 +95,7 @@ def _checking(checks: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _time_limit() -> Iterator[None]:
+def _time_limit(patience: int) -> Iterator[None]:
     """It needs the main thread and the process's one timer; without them there is no limit."""
     limit = limits.REPLAY_SECONDS
     in_main = threading.current_thread() is threading.main_thread()
@@ -108,7 +108,7 @@ def _time_limit() -> Iterator[None]:
 
     before = signal.signal(signal.SIGALRM, ring)
     try:
-        signal.setitimer(signal.ITIMER_REAL, max(limit.value, 0.001))
+        signal.setitimer(signal.ITIMER_REAL, max(limit.value * patience, 0.001))
         try:
             yield
         finally:

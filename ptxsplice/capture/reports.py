@@ -83,6 +83,7 @@ class Captured(_Watched):
 class Swapped(_Watched):
     replaced: int  # launches
     checked: int
+    equal: int  # of those, in every bit
     differences: tuple[LaunchDifference, ...]
 
     @property

@@ -75,6 +75,14 @@ class Snapshot:
         for each, data in zip(self.writable, self.state(driver), strict=True):
             each.after = data
 
+    def rewrite(self, driver: Driver) -> None:
+        """Put back all that was there before, without looking at what is there now."""
+        for each in self.writable:
+            if isinstance(each, Picture):
+                each.write(driver, each.before)
+            else:
+                driver.write(each.span.start, each.before)
+
     def restore(self, driver: Driver, now: Sequence[Bytes], wanted: Sequence[Bytes]) -> None:
         """Go from one state to another, and write no more than that takes."""
         for each, held, data in zip(self.writable, now, wanted, strict=True):
@@ -120,7 +128,8 @@ class _Taker:
     def add_variables(self, module: int, usage: Usage) -> None:
         for variable in usage.variables:
             # Addresses of code and of other variables are the loader's to fill in.
-            if any(isinstance(each, Relocation) for each in (variable.init or {}).values()):
+            initial = (variable.init or {}).values() if self._for_a_plan else ()
+            if any(isinstance(each, Relocation) for each in initial):
                 continue
             span = self._driver.variable(module, variable.name)
             if span and variable.name not in self.snapshot.variables:

@@ -48,8 +48,7 @@ class CUgraphNodeParams(Structure):
 
 
 class CUDA_RESOURCE_DESC(Structure):
-    """With the union as a pitched image has it. An array has only `source`; linear memory has
-    its size in bytes in `width`."""
+    """With the union as a pitched image has it. An array has only `source`."""
 
     _fields_ = [
         ("type", c_uint32),

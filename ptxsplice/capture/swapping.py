@@ -6,10 +6,12 @@ import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
+from weakref import WeakKeyDictionary
 
 from ptxsplice.binary.demangle import short
 from ptxsplice.capture import replacements
 from ptxsplice.capture.checking import Check
+from ptxsplice.capture.differences import EXACT
 from ptxsplice.capture.driver import Driver
 from ptxsplice.capture.kernels import Finish, Kernel, LiveLaunch, Loaded
 from ptxsplice.capture.looking import survived
@@ -18,6 +20,7 @@ from ptxsplice.capture.replacements import Replacement, Source
 from ptxsplice.capture.reports import LaunchDifference, Misses, Swapped, summed
 from ptxsplice.capture.selection import Launches, Selection
 from ptxsplice.capture.usage import Usage
+from ptxsplice.compare import Tolerance
 from ptxsplice.source import PtxspliceError, suggest
 from ptxsplice.source.files import StrPath
 
@@ -28,6 +31,7 @@ def swap_kernels(
     *,
     check: bool = False,
     launches: Launches = "all",
+    tolerance: Tolerance = EXACT,
     entry: str | None = None,
     original: StrPath | None = None,
     cwd: StrPath | None = None,
@@ -46,7 +50,7 @@ def swap_kernels(
     if not sources:
         raise PtxspliceError("there is nothing to swap in", hint="name a PTX file or a layer")
     given = [replacements.read(each, entry, original) for each in sources]
-    swapper = _Swapper(given, selection if check else None)
+    swapper = _Swapper(given, selection if check else None, tolerance)
     outcome = watch(program, swapper)
     swapper.note_several_builds(outcome)
     return Swapped(
@@ -57,21 +61,24 @@ def swap_kernels(
         swapper.shortfall(outcome),
         sum(each.replaced for each in outcome.kernels),
         len(swapper.checked),
+        sum(swapper.checked),
         tuple(swapper.differences.values()),
     )
 
 
 class _Swapper:
-    def __init__(self, given: list[Replacement], checking: Selection | None) -> None:
-        self._given, self._checking = given, checking
+    def __init__(
+        self, given: list[Replacement], checking: Selection | None, tolerance: Tolerance
+    ) -> None:
+        self._given, self._checking, self._tolerance = given, checking, tolerance
         _require_distinct(given)
         self._chosen: dict[Kernel, Replacement] = {}
-        self._modules: dict[tuple[object, ...], int] = {}
+        self._modules: WeakKeyDictionary[Driver, dict[object, int]] = WeakKeyDictionary()
         self._usages: dict[Kernel, list[Usage]] = {}
         self._refusals: list[str] = []
         self.remarks: list[str] = []
         self.misses = Misses()
-        self.checked: list[int] = []
+        self.checked: list[bool] = []  # whether each was equal in every bit
         self.differences: dict[tuple[str, str], LaunchDifference] = {}
 
     def cares(self, name: str) -> bool:
@@ -104,13 +111,14 @@ class _Swapper:
                 f"{name} is the program's, so its first value in {replacement.name} is unused"
             )
         # Kernels of one module stay together, with the variables that only they have.
-        key = replacement, driver, loaded.context, loaded.module, loaded.code
-        if key not in self._modules:
-            self._modules[key] = replacements.load(driver, loaded, module, loaded.fused)
+        modules = self._modules.setdefault(driver, {})
+        key = replacement, loaded.context, loaded.module, loaded.code
+        if key not in modules:
+            modules[key] = replacements.load(driver, loaded, module, loaded.fused)
         if self._checking and kernel not in self._usages:
             originals = [kernel.ptx.module.functions[kernel.name]] if kernel.ptx else []
             self._usages[kernel] = [Usage(each) for each in (*originals, entry)]
-        loaded.replacement = replacements.stand_in(driver, loaded, self._modules[key])
+        loaded.replacement = replacements.stand_in(driver, loaded, modules[key])
         self._chosen[kernel] = replacement
 
     def next_wanted(self, loaded: Loaded, first: int) -> int | None:
@@ -125,12 +133,12 @@ class _Swapper:
         kernel = launch.loaded.kernel
         if kernel.identity in self.differences:  # at an earlier node of the same graph
             return None
-        check = Check(driver, launch, self._usages[kernel])
+        check = Check(driver, launch, self._usages[kernel], self._tolerance)
 
         def finish() -> None:
             if difference := check.finish():
                 self.differences.setdefault(kernel.identity, difference)
-            self.checked.append(launch.number)
+            self.checked.append(check.exact)
 
         return finish
 

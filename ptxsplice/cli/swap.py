@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -31,6 +31,9 @@ class _WithProgram(click.Command):
 @click.option(
     "--launch", "launches", metavar="N", help="Check only these launches: 3, 2..5 or 1,4."
 )
+@click.option("--ulp", type=int, metavar="N", help="Pass floats at most N values apart.")
+@click.option("--atol", type=float, metavar="X", help="Pass floats where |a - b| <= X.")
+@click.option("--rtol", type=float, metavar="X", help="Pass floats where |a - b| <= X * |a|.")
 @click.option("--entry", metavar="NAME", help="Of a PTX file's kernels, swap in only this one.")
 @click.option(
     "--original", type=PATH, metavar="PTX", help="Replace only the build that has this PTX."
@@ -44,6 +47,7 @@ def command(
     entry: str | None,
     original: Path | None,
     as_json: bool,
+    **limits: Any,
 ) -> None:
     """Run a program with a layer's kernel, or a PTX file's, in place of its own.
 
@@ -53,16 +57,19 @@ def command(
       ptxsplice swap --check changed.ptx -- ./app --size 4096
     """
     from ptxsplice.capture.swapping import swap_kernels
+    from ptxsplice.compare import Tolerance
 
     if not program:
         raise click.UsageError("give the program after --, as in: swap port/ -- python train.py")
-    if launches and not check:
-        raise click.UsageError("--launch chooses what --check compares; every launch is replaced")
+    tolerance = Tolerance(**limits)
+    if not check and (launches or not tolerance.exact):
+        raise click.UsageError("--launch, --ulp, --atol and --rtol are for --check")
     report = swap_kernels(
         kernels,
         program,
         check=check,
         launches=launches or "all",
+        tolerance=tolerance,
         entry=entry,
         original=original,
         stdout=program_output(as_json),
@@ -85,5 +92,8 @@ def _lines(report: Swapped, check: bool) -> list[str]:
         )
     if check and report.checked and not report.differences:
         count = f"{report.checked:,} launch{'es' * (report.checked != 1)}"
-        lines.append(f"checked {count}: equal to the original bit for bit")
+        verdict = "equal to the original bit for bit"
+        if report.equal < report.checked:
+            verdict = f"{report.equal:,} {verdict}, the others within the tolerance"
+        lines.append(f"checked {count}: {verdict}")
     return lines

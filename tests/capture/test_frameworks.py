@@ -49,6 +49,7 @@ def test_an_nvcc_executable(gpu, options):
             "halved<2>",
         )
     ], report
+    assert [short(each.kernel) for each in report.skipped] == ["fetched"]
     round_trip(gpu, [app], report.stored[0])
 
 

@@ -62,6 +62,35 @@ def test_the_first_launch_that_differs_is_reported(runs, actions, first, printed
     assert (report.exit_code, runs.printed) == (1, printed)
 
 
+def test_another_threads_copies_wait_for_a_check(runs):
+    report = runs.swap(PTX, "beside_copies", check=True)
+    assert (report.equal, runs.printed) == (5, ["11", "0"])
+
+
+def test_a_failed_check_leaves_memory_as_it_was(stand_in, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("ptxsplice.capture.snapshot.Snapshot.state", exhausted)
+    assert (stand_in.swap(PTX, "steps", check=True).exit_code, stand_in.printed) == (2, ["11"])
+
+
+def test_a_tolerance_passes_small_differences(stand_in):
+    changed, program = stand_in.changed(), stand_in.command("steps")
+    assert "launch 5 of" in cli("swap", "--check", "--atol", 5, changed, "--", *program).stderr
+    result = cli("swap", "--check", "--atol", 6, changed, "--", *program)
+    assert (result.exit_code, "5 launches: 2 equal" in result.stderr) == (0, True)
+
+
+def test_a_capture_that_was_edited_in_place(stand_in):
+    folder = stand_in.capture("steps").stored[0].folder
+    stand_in.changed().replace(folder / "kernel.ptx")
+    assert (stand_in.swap(folder, "combine steps").replaced, stand_in.printed) == (
+        5,
+        ["4111", "-1"],
+    )
+
+
 def test_only_chosen_launches_are_checked(stand_in):
     report = stand_in.swap(stand_in.changed(), "steps", check=True, launches="1..2")
     assert (report.exit_code, report.checked, report.replaced) == (0, 2, 5)

@@ -23,9 +23,13 @@ __global__ void dense(Layer layer) {
   if (column == 0) atomicAdd(&rows_done, 1);
 }
 
-__global__ void filtered(cudaTextureObject_t image, cudaTextureObject_t table, float *out) {
+__global__ void fetched(cudaTextureObject_t table, float *out) {
+  out[threadIdx.x] = tex1Dfetch<float>(table, 3 * threadIdx.x);
+}
+
+__global__ void filtered(cudaTextureObject_t image, float *out) {
   int i = threadIdx.x;
-  out[i] = fmaxf(tex2D<float>(image, i / 23.0f, i / 51.0f), tex1Dfetch<float>(table, 3 * i));
+  out[i] = tex2D<float>(image, i / 23.0f, i / 51.0f);
 }
 
 __global__ void reversed(float *data, float *out) {
@@ -70,7 +74,8 @@ void textures(float *out) {
   cudaTextureObject_t image, table;
   cudaCreateTextureObject(&image, &in_array, &smooth, nullptr);
   cudaCreateTextureObject(&table, &linear, &plain, nullptr);
-  filtered<<<1, 32>>>(image, table, out);
+  filtered<<<1, 32>>>(image, out);
+  fetched<<<1, 32>>>(table, out + 16);
   show(out);
 }
 

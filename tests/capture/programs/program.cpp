@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -252,6 +253,26 @@ static void threads() {
   show(pool + 5);
 }
 
+static void beside_copies() {  // another thread counts in the same pool, and must lose nothing
+  std::atomic<int> copies = 0;
+  std::atomic<bool> done = false;
+  std::thread counter([&] {
+    CHECK(cuCtxSetCurrent(context));
+    for (float value; !done; copies++) {
+      CHECK(cuMemcpy((CUdeviceptr)&value, (CUdeviceptr)(pool + 1000), 4));
+      CHECK(cuMemcpy((CUdeviceptr)(pool + 1000), (CUdeviceptr)&++value, 4));
+      usleep(200);
+    }
+  });
+  while (!copies) usleep(100);
+  steps();
+  done = true;
+  counter.join();
+  float value;
+  CHECK(cuMemcpy((CUdeviceptr)&value, (CUdeviceptr)(pool + 1000), 4));
+  std::printf("%g\n", value - 1000 - copies);
+}
+
 static void square() {
   launch(function("step"), 32, pool, 1.0f + 1.0f / 4096);
   launch(function("square"), 32, pool);
@@ -277,7 +298,7 @@ int main(int count, char **arguments) {
       {"pointers", pointers}, {"variables", variables}, {"images", images}, {"tiles", tiles},
       {"graph", graph}, {"updated_graph", updated_graph}, {"nested_graph", nested_graph},
       {"beside_recording", beside_recording}, {"threads", threads}, {"square", square},
-      {"timed", timed},
+      {"timed", timed}, {"beside_copies", beside_copies},
       {"wide", [] { launch(function("step"), 512, pool, 1.0f), show(pool + 5); }},
       {"fork", [] { if (fork()) wait(nullptr); else _exit(0); }},
       {"wait", [] { std::getchar(); }},

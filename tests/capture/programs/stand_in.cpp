@@ -205,6 +205,10 @@ CUptiResult cuptiEnableCallback(uint32_t, CUpti_SubscriberHandle, CUpti_Callback
   return enabled.insert(id), CUPTI_SUCCESS;
 }
 
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain, uint32_t id, const char **name) {
+  return *name = "cuMemcpy", id == CUPTI_DRIVER_TRACE_CBID_cuMemcpy ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
 CUresult cuInit(unsigned) {
   if (const char *path = std::getenv("CUDA_INJECTION64_PATH"))
     ((int (*)())dlsym(dlopen(path, RTLD_NOW), "InitializeInjection"))();
@@ -227,7 +231,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
   return allocations[*address = (CUdeviceptr)aligned_alloc(512, size / 512 * 512 + 1024)] = size, OK;
 }
-CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) { return std::memcpy((void *)to, (void *)from, size), OK; }
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
+  TRACED(cuMemcpy, (to, from, size), std::memcpy((void *)to, (void *)from, size));
+}
 CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *size, CUdeviceptr address) {
   auto found = allocation_at(address);
   return found == allocations.end() ? BAD : (*start = found->first, *size = found->second, OK);
