@@ -112,8 +112,10 @@ def form_of(operation: Operation, operands: Operands) -> Form | None:
 
 
 def _new_form(operation: Operation, operands: Operands) -> Form | None:
+    if operation.rounding in ("approx", "full"):
+        return None  # its function depends on where its argument comes from
     if operation.name == "mov":
-        plain = operation.vector == 1 and operation.type.bits <= 64
+        plain = not operation.flags and operation.vector == 1 and operation.type.bits <= 64
         op = giving(operation.type, (operation.type,), _same) if plain else None
     else:
         op = scalar.lookup(operation, operands)

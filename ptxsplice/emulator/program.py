@@ -39,6 +39,7 @@ class Program:
         self.orders_blocks = False  # has atomics or flags through which blocks may talk
         self.polls_blocks = False  # and reads some in a loop, perhaps waiting for another block
         self.products: Counter[NativeProduct] = Counter()  # a guess at one warp's work in each
+        self.seeks_stretches = True  # they are looked for once machine code pays
         self.untranslated: list[Code] = []
         self._codes: dict[Function, Code] = {}
         self.start = self.code(entry)

@@ -9,6 +9,7 @@ from ptxsplice.emulator.batch import Batch
 from ptxsplice.emulator.findings import DEADLOCK_KIND, RACE_KIND, Finding, defined, first
 from ptxsplice.emulator.group import Frame, Group, LocalWords, Registers
 from ptxsplice.emulator.memory import local
+from ptxsplice.emulator.native import jit
 from ptxsplice.emulator.steps import Aligned, Control, Exchange, Reader, Step, Steps
 from ptxsplice.emulator.values import NONE, Array, Partial, Value, as_mask, ballot
 from ptxsplice.emulator.watchdog import Watchdog
@@ -17,6 +18,7 @@ from ptxsplice.isa import Operation
 # A looping group gives way to those ahead of it after a few passes that poll memory, and now and
 # then whatever it does.
 _POLLING_TURN, _TURN = 4, 4096
+_INSTRUCTION_WORK = 1500  # in the units of `jit.pays`
 _TICK_INSTRUCTIONS = 128
 _DEADLOCK_HINT = "every thread that a barrier or a member mask counts must reach it, or exit"
 
@@ -38,6 +40,7 @@ class Scheduler:
 
     def run(self) -> None:
         batch, untold = self._batch, 0
+        self._count_work(0)
         try:
             while group := self._next():
                 before = group.steps
@@ -45,12 +48,22 @@ class Scheduler:
                 untold += max(1, group.steps - before)
                 if untold >= _TICK_INSTRUCTIONS:
                     self._tick(untold)
+                    self._count_work(untold)
                     untold = 0
         except Finding as finding:
             if batch.suspicion is None or finding.kind == RACE_KIND:
                 raise batch.fault(finding) from None
         if batch.suspicion:
             raise batch.suspicion
+
+    def _count_work(self, instructions: int) -> None:
+        """Turn to machine code once that pays."""
+        program = self._batch.launch.program
+        if program.seeks_stretches and jit.pays(instructions * _INSTRUCTION_WORK):
+            from ptxsplice.emulator.stretches import add_stretches
+
+            program.seeks_stretches = False
+            add_stretches(program, self._steps)
 
     def _groups(self) -> tuple[list[Group], list[Group]]:
         """Those that can run, and those that cannot."""
@@ -76,9 +89,18 @@ class Scheduler:
         """Run a group until it may have to wait for another, or to give way to one."""
         batch, steps, registers = self._batch, self._steps[group.frame.code], group.registers
         divided = bool(self._ready or self._resting or self._gathering or self._waiting)
+        # Whole warps need wait for nobody, unless others are gathering.
+        straggling = divided and (group.lanes.shape[2] > 1 or bool(self._gathering))
         start = pc = group.pc
         step = steps[pc]
-        while (run := step.direct) and (not divided or run is step.action):
+        while True:
+            if step.stretch:
+                group.pc, group.steps, start = pc, group.steps + pc - start, pc
+                if parts := step.stretch(group):
+                    self._queue(parts, group.frame, pc)
+                    return
+            if not (run := step.direct) or (straggling and run is not step.action):
+                break
             batch.span = step.span
             run(group)
             for register in step.dying:
@@ -123,17 +145,21 @@ class Scheduler:
         parts = action.run(group)
         for register in step.dying:
             registers.pop(register, None)
+        if exits != self._batch.exits:  # those whom others were waiting for may be gone
+            self._ready += self._gathering
+            self._gathering.clear()
+        self._queue(parts, frame, pc)
+        if self._waiting and (exits != self._batch.exits or step.operation.sync):
+            self._open_barriers()
+
+    def _queue(self, parts: list[Group], frame: Frame, pc: int) -> None:
+        """The groups that have come from a place, of which some may have jumped back."""
         looping = None
         for part in parts:
             queue = self._waiting if part.wait else self._ready
             if part.frame is frame and part.pc <= pc:
                 looping, queue = part, self._resting if self._turn_is_over() else queue
             queue.append(part)
-        if exits != self._batch.exits:  # those whom others were waiting for may be gone
-            self._ready += self._gathering
-            self._gathering.clear()
-        if self._waiting and (exits != self._batch.exits or step.operation.sync):
-            self._open_barriers()
         if looping:
             self._watchdog.looped(looping, self._groups)
             self._batch.polled = False

@@ -61,6 +61,8 @@ class Step:
     direct: Run | None  # does all, guard included, unless another group must be waited for
     guard: Reader | None = None  # of an action that is no plain Run
     joins: bool = False  # groups may meet here
+    # Runs it and the steps that follow at once, if it can, and gives the groups that come out.
+    stretch: Callable[[Group], list[Group] | None] | None = None
     dying: tuple[Register, ...] = ()  # not needed after it
 
 

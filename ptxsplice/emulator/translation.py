@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ptxsplice import isa
 from ptxsplice.analysis.flow import Flow, flow
 from ptxsplice.binary.demangle import short
-from ptxsplice.emulator import guards, ops
+from ptxsplice.emulator import direct, guards, ops
 from ptxsplice.emulator.decoder import Decoder
 from ptxsplice.emulator.ops import calls
 from ptxsplice.emulator.program import Code, Program
@@ -23,6 +23,7 @@ from ptxsplice.source.heap import collector_paused
 
 _MOST_LINES = 8
 _MATRIX_VALUES = ("mma", "wmma.mma", "movmatrix")  # no effect but their results
+_SEEN_BY_ALL = {"global", "generic", "surface"}
 _Refusals = dict[tuple[str, str], list[Span]]  # by opcode and reason
 Wrapper = Callable[[Instruction, Action, Decoder], Action]  # what the sanitizer puts around each
 
@@ -37,6 +38,7 @@ def translate(
 ) -> Translation:
     _check_module(entry)
     program = Program(entry, symbols, model)
+    program.seeks_stretches = wrap is None
     steps: Steps = {}
     refused: _Refusals = {}
     with collector_paused():
@@ -81,9 +83,13 @@ def _translate_function(
 
 
 def _note_sharing(program: Program, facts: Flow) -> None:
+    sharing = {
+        operation
+        for operation in {row for _, _, row in facts.effects}
+        if operation.ordered and {*operation.loads, *operation.stores} & _SEEN_BY_ALL
+    }
     for instruction, (_, writes, row) in zip(facts.instructions, facts.effects, strict=True):
-        spaces = {*row.loads, *row.stores} if row.ordered else ()
-        if any(space in spaces for space in ("global", "generic", "surface")):
+        if row in sharing:
             program.orders_blocks = True
             looped = facts.cfg.loop_of(facts.cfg.block_at[instruction.index]) is not None
             program.polls_blocks |= bool(writes) and looped
@@ -111,7 +117,14 @@ def _check_module(entry: Function) -> None:
 
 
 def _step(instruction: Instruction, decoder: Decoder, wrap: Wrapper | None) -> Step:
-    action = ops.decode(instruction, decoder)
+    operation, operands = instruction.operation, instruction.operands
+    action: Action
+    if form := direct.form_of(operation, operands):
+        action = run = form.bound(operands)
+        if not (instruction.guard or wrap):
+            return Step(instruction.span, operation, run, run)
+    else:
+        action = ops.decode(instruction, decoder)
     if wrap:
         action = wrap(instruction, action, decoder)
     return guards.step(instruction, action, decoder)
@@ -135,14 +148,15 @@ def _trace_control(code: Code, steps: list[Step], facts: Flow) -> None:
 
 def _drop_dead(steps: list[Step], facts: Flow) -> None:
     """Free each register after its last use, and skip arithmetic whose results have none."""
+    effects, instructions = facts.effects, facts.instructions
     for block in facts.cfg.blocks:
         live = facts.liveness.live_out(block)
         for index in range(block.stop - 1, block.first - 1, -1):
-            step, (reads, writes, row) = steps[index], facts.effects[index]
-            if (row.pure or row.name in _MATRIX_VALUES) and live.isdisjoint(writes):
+            step, (reads, writes, row) = steps[index], effects[index]
+            if live.isdisjoint(writes) and (row.pure or row.name in _MATRIX_VALUES):
                 step.action = step.direct = nothing
                 continue
-            step.dying = tuple({*reads, *writes} - live)
-            if facts.instructions[index].guard is None:
+            step.dying = tuple([register for register in reads + writes if register not in live])
+            if instructions[index].guard is None:
                 live.difference_update(writes)
             live.update(reads)

@@ -40,7 +40,7 @@ def squares() -> Array:
 
 
 @cache
-def _coefficients() -> dict[str, Array]:
+def coefficients() -> dict[str, Array]:
     import json
 
     tables = json.loads(COEFFICIENTS.read_text())["coefficients"]
@@ -51,7 +51,7 @@ def _interpolate(name: str, position: Array) -> Array:
     """The exact sum at a position: a segment number followed by an offset."""
     position = position.astype(np.intp)
     segment, offset = position >> OFFSET_BITS, position & (1 << OFFSET_BITS) - 1
-    c0, c1, c2 = _coefficients()[name]
+    c0, c1, c2 = coefficients()[name]
     total: Array = c1.take(segment, mode="wrap") * offset
     total += c2.take(segment, mode="wrap") * squares().take(offset, mode="wrap")
     total += c0.take(segment, mode="wrap")

@@ -37,12 +37,18 @@ class InFlight(Generic[_Work]):
     def finish(self, mask: Array, keep: int | None) -> list[tuple[_Work, Array]]:
         """End all but the `keep` latest groups; with None, even what is not committed."""
         finished = []
+        # Work that was started together is in the same state, and shares its masks.
+        states: dict[tuple[int, int], tuple[Array, Array, Array]] = {}
         for entry in self._entries:
-            done = both(entry.lanes, mask)
-            if keep is not None:
-                done = both(done, as_mask(entry.group < self._commits - keep))
+            key = id(entry.lanes), id(entry.group)
+            if key not in states:
+                done = both(entry.lanes, mask)
+                if keep is not None and done is not NONE:
+                    done = both(done, as_mask(entry.group < self._commits - keep))
+                left = entry.lanes if done is NONE else as_mask(entry.lanes & ~done)
+                states[key] = done, left, entry.lanes  # the last keeps its id from being reused
+            done, entry.lanes, _ = states[key]
             if done is not NONE:
                 finished.append((entry.work, done))
-                entry.lanes = as_mask(entry.lanes & ~done)
         self._entries = [entry for entry in self._entries if entry.lanes is not NONE]
         return finished

@@ -54,6 +54,9 @@ class JournalledRegion(Region):
         self._was_read = True
         return super().load(offsets, dtype, count, mask)
 
+    def note_load(self) -> None:
+        self._was_read = True
+
     def store(self, offsets: Array, value: Value, mask: Array) -> None:
         if self._was_read:
             bits = bits_of(value)

@@ -6,7 +6,8 @@ accesses follow a barrier and need no look at them; reads are entered only once 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,16 @@ class Access(NamedTuple):
     size: int
     mask: Array
     span: Span
+
+
+class OpenTables(NamedTuple):
+    """For machine code that checks and enters its own reads. Tables are [block, cell, warp]."""
+
+    reads: Array
+    writes: Array | None  # None if all are settled
+    clock: Array
+    cell: int
+    first_number: int
 
 
 class Races:
@@ -82,6 +93,19 @@ class Races:
             self._set_writers(access, EVERY, number)
         self._latest["write"] = number
         return contested
+
+    def opened(self, spans: Sequence[Span]) -> OpenTables | None:
+        """Number some plain reads that are about to be made; None if atomics may rival them."""
+        ordering = self._ordering
+        if self._latest["atomic"] > ordering.settled:
+            return None
+        self._enter_reads()
+        reads = self._table("read", np.empty((self._blocks, 0)))
+        writes = self._tables["write"] if self._latest["write"] > ordering.settled else None
+        first = len(self._spans) + 1
+        self._spans += spans
+        self._latest["read"] = ordering.now = len(self._spans)
+        return OpenTables(reads, writes, np.ascontiguousarray(ordering.clock), self._cell, first)
 
     def overruled(self, access: Access, lanes: Array) -> None:
         """After a store that several warps made, `lanes` find another value than their own."""
@@ -180,6 +204,12 @@ class Races:
         if mask is not NONE:
             table, cells = self._table("write", access.offsets, mask), access.size // self._cell
             warps = table.shape[2]
-            own = np.tile(np.eye(warps, dtype=np.int32) * number, cells).reshape(1, warps, 1, -1)
+            own = _own_places(warps, cells) * number
             rows = table.reshape(len(table), -1, cells * warps)
             tables.put(rows, tables.rows_at(access.offsets, access.size), own, mask)
+
+
+@functools.cache
+def _own_places(warps: int, cells: int) -> Array:
+    """[1, warp, 1, cell and warp]: ones where the two warps are the same."""
+    return np.tile(np.eye(warps, dtype=np.int32), cells).reshape(1, warps, 1, -1)

@@ -67,6 +67,9 @@ class Region:
             _scatter(self.marks.loaded, index, np.ones((1, 1, 1, size), np.uint8), mask)
         return rows.take(index, axis=0)
 
+    def note_load(self) -> None:
+        """Machine code has loaded some bytes by itself."""
+
     def store(self, offsets: Array, value: Value, mask: Array) -> None:
         tolerated = self.allows_undefined and isinstance(value, Partial)
         bits = defined(value, mask & (not tolerated), f"a store to {self.name}", "undefined_store")
@@ -83,7 +86,7 @@ class Region:
 
 def _scatter(data: Array, index: Array, rows: Array, mask: Array) -> None:
     items = np.ascontiguousarray(rows).view(f"V{rows.itemsize * rows.shape[3]}")[..., 0]
-    if mask is not EVERY or index.shape != items.shape:
+    if mask is not EVERY or (index.shape != items.shape and items.size > 1):
         index, items, mask = np.broadcast_arrays(index, items, mask)
         index, items = index[mask], items[mask]
     data.view(items.dtype)[index] = items

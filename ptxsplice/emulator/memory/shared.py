@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,12 +16,20 @@ from ptxsplice.emulator.memory import tables
 from ptxsplice.emulator.memory.arrivals import Arrivals
 from ptxsplice.emulator.memory.bounds import checked
 from ptxsplice.emulator.memory.flight import InFlight
-from ptxsplice.emulator.memory.races import RACE, Access, Races
+from ptxsplice.emulator.memory.races import RACE, Access, OpenTables, Races
 from ptxsplice.emulator.values import Array, Partial, Value, bits_of, extremes, holes_of, simplified
 from ptxsplice.source import Span
 
 UNWRITTEN = "where nothing defined had been written"
 _CHUNK = 16  # no access is wider
+
+
+class Exposed(NamedTuple):
+    """The tables, for machine code that makes loads by itself."""
+
+    data: Array
+    holes: Array  # the gaps between variables among them
+    races: OpenTables | None
 
 
 class SharedMemory:
@@ -45,6 +55,17 @@ class SharedMemory:
         if self._races:
             self._races.read(access, atomic)
         return self.peek(access, dtype)
+
+    def exposed(self, loads: Sequence[Span]) -> Exposed | None:
+        """None where such code could not make all the checks."""
+        races = self._races.opened(loads) if self._races else None
+        if isinstance(self.extents, ClusterExtents) or (self._races and not races):
+            return None
+        return Exposed(self._data, self._gaps if self._holes is None else self._holes, races)
+
+    @functools.cached_property
+    def _gaps(self) -> Array:
+        return self.extents.outside(np.arange(self._data.shape[1]), 1)[None]
 
     def peek(self, access: Access, dtype: DTypeLike) -> Value:
         """Read without counting as an access."""

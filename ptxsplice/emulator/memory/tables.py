@@ -26,7 +26,7 @@ def widened(table: Array, blocks: int, *arrays: Array) -> Array:
 
 def take(table: Array, rows: Array) -> Array:
     if len(rows) == 1:
-        return table.take(rows[0], axis=1)
+        return np.asarray(table.take(rows[0], axis=1))
     if len(table) == 1:
         return np.asarray(table[0].take(rows, axis=0))
     return table.reshape(-1, table.shape[2]).take(flat_rows(table, rows), axis=0)

@@ -5,14 +5,17 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-from collections.abc import Callable
+import struct
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from ptxsplice.emulator.values import Array
 from ptxsplice.toolchain import cache
 
-# Takes its arguments as the bytes of 64-bit integers.
-Native = Callable[[bytes], int]
-_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+_POINTER_AT = ctypes.c_void_p.from_address
 _engines: list[object] = []  # each owns the memory of its code
 # Loading LLVM takes about as long as this many of the tensor core's products take in NumPy.
 _PRICE = 1 << 25
@@ -30,8 +33,8 @@ def pays(work: int) -> bool:
 
 
 @functools.cache
-def compiled(text: str) -> Native | None:
-    """The function `run`; None where llvmlite is missing or the system forbids generated code."""
+def compiled(text: str) -> int | None:
+    """The address of `run`; None where llvmlite is missing or the system forbids generated code."""
     if (llvm := _llvm()) is None:
         return None
     triple, processor = llvm.get_process_triple(), llvm.get_host_cpu_name()
@@ -54,12 +57,29 @@ def compiled(text: str) -> Native | None:
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     _engines.append(engine)
-    address = engine.get_function_address("run")
-    return _SIGNATURE(address) if address else None
+    return int(engine.get_function_address("run")) or None
+
+
+def call(routine: int, arguments: Sequence[int], frame: int = 0) -> int:
+    """Run a routine on some 64-bit words."""
+    return int(_SIGNATURE(routine)(struct.pack(f"{len(arguments)}q", *arguments), frame))
+
+
+def address(array: Array) -> int:
+    """As `array.ctypes.data`, but much quicker. In NumPy's ABI it is an array's first field."""
+    return _POINTER_AT(id(array) + object.__basicsize__).value or 0
+
+
+def row(array: Array) -> tuple[int, int, int]:
+    """An array's address, and the bytes from block to block and from warp to warp."""
+    (blocks, warps, *_), (by_block, by_warp, *_) = array.shape, array.strides
+    return address(array), by_block * (blocks > 1), by_warp * (warps > 1)
 
 
 @functools.cache
 def _llvm() -> Any:
+    if address(probe := np.zeros(1)) != probe.ctypes.data:
+        return None
     try:
         import llvmlite.binding as llvm
 

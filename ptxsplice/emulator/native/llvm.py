@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,25 +39,39 @@ class Term:
         return f"{self.kind} {self.name}"
 
     def __add__(self, other: Term | float) -> Term:
-        return self._binary("fadd" if self._floating else "add", other)
+        return self.binary("fadd" if self._floating else "add", other)
 
     def __sub__(self, other: Term | float) -> Term:
-        return self._binary("fsub" if self._floating else "sub", other)
+        return self.binary("fsub" if self._floating else "sub", other)
 
     def __mul__(self, other: Term | float) -> Term:
-        return self._binary("fmul" if self._floating else "mul", other)
+        return self.binary("fmul" if self._floating else "mul", other)
 
     def __and__(self, other: Term | int) -> Term:
-        return self._binary("and", other)
+        return self.binary("and", other)
 
     def __or__(self, other: Term | int) -> Term:
-        return self._binary("or", other)
+        return self.binary("or", other)
 
     def __lshift__(self, other: Term | int) -> Term:
-        return self._binary("shl", other)
+        return self.binary("shl", other)
 
     def __rshift__(self, other: Term | int) -> Term:
-        return self._binary("lshr", other)
+        return self.binary("lshr", other)
+
+    def __xor__(self, other: Term | int) -> Term:
+        return self.binary("xor", other)
+
+    def binary(self, opcode: str, other: Term | float) -> Term:
+        return self.routine.emit(self.kind, f"{opcode} {self}, {self.like(other).name}")
+
+    def intrinsic(self, name: str, *others: Term, result: Kind | None = None) -> Term:
+        """Call one such as `fma`, which has this term's kind unless another is given."""
+        item = {"float": "f32", "double": "f64"}.get(self.kind.item, self.kind.item)
+        function, arguments = f"@llvm.{name}.v{self.kind.length}{item}", (self, *others)
+        result, kinds = result or self.kind, ", ".join(str(each.kind) for each in arguments)
+        self.routine.declarations.add(f"declare {result} {function}({kinds})\n")
+        return self.routine.emit(result, f"call {result} {function}({_listed(arguments)})")
 
     def like(self, number: Term | float) -> Term:
         """A constant of this term's kind."""
@@ -67,6 +81,10 @@ class Term:
         """Compare by `<`, `>`, `==` or `!=`."""
         word = _ORDERS[order]
         how = f"fcmp o{word}" if self._floating else f"icmp {'s' * (order in '<>')}{word}"
+        return self.compare(how, other)
+
+    def compare(self, how: str, other: Term | float) -> Term:
+        """By LLVM's own words, such as `icmp ult`."""
         kind = Kind("i1", self.kind.length)
         return self.routine.emit(kind, f"{how} {self}, {self.like(other).name}")
 
@@ -88,7 +106,9 @@ class Term:
         """Convert by an instruction such as `fptosi`. A result out of range is some number."""
         kind = Kind(item, self.kind.length)
         converted = self.routine.emit(kind, f"{how} {self} to {kind}")
-        return self.routine.emit(kind, f"freeze {converted}") if how == "fptosi" else converted
+        return (
+            self.routine.emit(kind, f"freeze {converted}") if how.startswith("fpto") else converted
+        )
 
     def shuffled(self, other: Term, places: Sequence[int]) -> Term:
         """Items of this vector and the other, numbered as if they stood side by side."""
@@ -114,6 +134,12 @@ class Term:
     def store(self, value: Term, offset: Term | int = 0) -> None:
         self.routine.lines.append(f"store {value}, {self._pointer(value.kind, offset)}, align 1")
 
+    def call(self, *arguments: Term) -> Term:
+        """The routine at this address."""
+        kind = Kind("i64 (i8*, i8*)*")
+        function = self.routine.emit(kind, f"bitcast {self} to {kind}")
+        return self.routine.emit(INDEX, f"call i64 {function.name}({_listed(arguments)})")
+
     def at(self, offset: Term | int) -> Term:
         """This address, plus some bytes."""
         index = offset if isinstance(offset, Term) else f"i64 {offset}"
@@ -122,9 +148,6 @@ class Term:
     @property
     def _floating(self) -> bool:
         return self.kind.item in _FLOATS
-
-    def _binary(self, opcode: str, other: Term | float) -> Term:
-        return self.routine.emit(self.kind, f"{opcode} {self}, {self.like(other).name}")
 
     def _pointer(self, kind: Kind, offset: Term | int) -> Term:
         # Typed pointers are what the older versions of LLVM read, and the newer ones accept.
@@ -135,11 +158,13 @@ ADDRESS, INDEX = Kind("i8*"), Kind("i64")
 
 
 class Routine:
-    """`i64 run(i8* arguments)`."""
+    """`i64 run(i8* arguments, i8* frame)`, which gives 0 if it cannot do its work."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.arguments = Term(self, ADDRESS, "%arguments")
+        self.frame = Term(self, ADDRESS, "%frame")
+        self.declarations: set[str] = set()
         self._stack: list[str] = []
         self._block = "body"
 
@@ -184,10 +209,35 @@ class Routine:
         self.lines.append(f"br label %{label}.end")
         self._start(f"{label}.end")
 
-    def text(self, result: Term) -> str:
+    @contextlib.contextmanager
+    def repeat(self) -> Iterator[Callable[[Term], None]]:
+        """A loop that gives a function to leave it on a condition."""
+        label = f"repeat{len(self.lines)}"
+        self.lines.append(f"br label %{label}")
+        self._start(label)
+        yield lambda condition: self._jump(condition, f"{label}.end")
+        self.lines.append(f"br label %{label}")
+        self._start(f"{label}.end")
+
+    def give_up(self, condition: Term) -> None:
+        """If a truth, or any of a vector of them, holds."""
+        self._jump(condition.any() if condition.kind.length > 1 else condition, "failed")
+
+    def text(self, result: Term | int = 1) -> str:
+        result = self.constant(INDEX, 1).like(result)
         body = "\n".join([*self._stack, "br label %body", "body:", *self.lines, f"ret {result}"])
-        return f"define i64 @run(i8* %arguments) nounwind {{\n{body}\n}}\n"
+        head = "".join(sorted(self.declarations)) + "define i64 @run(i8* %arguments, i8* %frame)"
+        return f"{head} nounwind {{\n{body}\nfailed:\nret i64 0\n}}\n"
+
+    def _jump(self, condition: Term, label: str) -> None:
+        onward = f"next{len(self.lines)}"
+        self.lines.append(f"br {condition}, label %{label}, label %{onward}")
+        self._start(onward)
 
     def _start(self, label: str) -> None:
         self.lines.append(f"{label}:")
         self._block = label
+
+
+def _listed(terms: Sequence[Term]) -> str:
+    return ", ".join(map(str, terms))

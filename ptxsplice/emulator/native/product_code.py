@@ -65,8 +65,8 @@ class _Writer:
                 table = code.arguments.at(number * (24 * rows) + 48)
                 found = (address(table.at(24 * row)) for row in range(rows))
                 self._warp(*([next(found) for _ in range(s.arrays)] for s in storages))
-        doubtful = self._doubts.load(_WORDS).test("!=", 0).any()
-        return code.text(doubtful.select(code.constant(INDEX, 0), 1))
+        code.give_up(self._doubts.load(_WORDS).test("!=", 0))
+        return code.text()
 
     def _warp(self, a: list[Term], b: list[Term], c: list[Term], d: list[Term]) -> None:
         product, code = self._product, self._code

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,7 +19,7 @@ class NativeProduct:
     def __init__(self, product: Product) -> None:
         self.size = product.m * product.n * product.k
         self._product = product
-        self._function: jit.Native | None = None
+        self._function: int | None = None
         self._tried = False
 
     def expect(self, work: int) -> bool:
@@ -55,7 +54,7 @@ class NativeProduct:
         d = allocate((len(products) * count, blocks, warps, 32), np.uint32)
         if spare := tuple(axis for axis in (0, 1) if active.shape[axis] > d.shape[axis + 1]):
             active = np.asarray(active.any(axis=spare, keepdims=True))
-        flags, start = _row(active, 1), d.ctypes.data
+        flags, start = _row(active, 1), jit.address(d)
         words = [len(products), blocks, warps, *flags[:3]]
         for number, operands in enumerate(products):
             for arrays in operands:
@@ -63,13 +62,12 @@ class NativeProduct:
                     words += rows[id(array)][:3]
             for register in range(number * count, (number + 1) * count):
                 words += start + register * d.strides[0], *d.strides[1:3]
-        return list(d) if self._function(struct.pack(f"{len(words)}q", *words)) else None
+        return list(d) if jit.call(self._function, words) else None
 
 
 def _row(array: Array, length: int) -> tuple[int, int, int, Array]:
-    """Its address, its strides from block to block and from warp to warp, and their owner."""
+    """`jit.row`, and the array that must be kept while that is used."""
     blocks, warps, words = array.shape
     if words != length or (length > 1 and array.strides[2] != 4):
         array = np.ascontiguousarray(np.broadcast_to(array, (blocks, warps, length)))
-    by_block, by_warp, _ = array.strides
-    return array.ctypes.data, by_block * (blocks > 1), by_warp * (warps > 1), array
+    return *jit.row(array), array

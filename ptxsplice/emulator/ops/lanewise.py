@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ptxsplice.analysis.flow import flow
-from ptxsplice.emulator import direct, scalar, undefined, values
+from ptxsplice.emulator import scalar, undefined, values
 from ptxsplice.emulator.clusters import RANK_SHIFT
 from ptxsplice.emulator.decoder import (
     Builder,
@@ -29,8 +29,6 @@ def _arithmetic(instruction: Instruction, decoder: Decoder) -> Run:
     decoder.accepted = operation  # by the builder of its function
     if operation.rounding in ("approx", "full"):
         operands = folded_operands(instruction, flow(decoder.code.function).reaching)
-    elif (form := direct.form_of(operation, operands)) is not None:
-        return form.bound(operands)
     op = scalar.lookup(operation, operands)
     assert op is not None
     carry, operands = decoder.code.function.body.carry, instruction.operands
@@ -51,8 +49,6 @@ def _arithmetic(instruction: Instruction, decoder: Decoder) -> Run:
 
 
 def _move(instruction: Instruction, decoder: Decoder) -> Run:
-    if (form := direct.form_of(instruction.operation, instruction.operands)) is not None:
-        return form.bound(instruction.operands)
     type = instruction.operation.type
     targets, sources = (flattened([operand]) for operand in instruction.operands)
     if type == "b128":

@@ -1,0 +1,144 @@
+"""Loads from buffers and shared memory. At anything that would be a finding they give up."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxsplice.emulator.memory.regions import SHARED_SLOT, SLOT_BITS, DeviceMemory
+from ptxsplice.emulator.memory.shared import Exposed
+from ptxsplice.emulator.native import jit
+from ptxsplice.emulator.native.llvm import ADDRESS, INDEX, Kind, Term
+from ptxsplice.emulator.native.machine import MASK, MEMORY, Handler
+from ptxsplice.emulator.values import Array
+
+_TIME = Kind("i32")
+
+
+class Load(NamedTuple):
+    """One item of a load. The words of its record are the slots of the result and the address,
+    the offset, the bits that must be clear in their sum, and the load's number in its stretch."""
+
+    space: str  # global, shared or generic
+    bits: int
+    signed: bool
+    result_bits: int
+    address_bits: int
+
+
+class _Memory(IntEnum):
+    """The machine's arguments that describe memory. A table takes two: `jit.row`'s first."""
+
+    SLOTS = MEMORY
+    BUFFERS = MEMORY + 1
+    SHARED_BYTES = MEMORY + 2
+    DATA = MEMORY + 3
+    HOLES = MEMORY + 5
+    READS = MEMORY + 7
+    WRITES = MEMORY + 9
+    CLOCK = MEMORY + 11
+    WARPS = MEMORY + 13
+    CELL_SHIFT = MEMORY + 14
+    FIRST_NUMBER = MEMORY + 15
+
+
+def buffer_table(memory: DeviceMemory) -> Array:
+    """By slot: the address of the bytes, their count, the address of the marks of loads, and
+    whether any were loaded."""
+    table = np.zeros((max(memory.regions, default=0) + 1, 4), np.int64)
+    for slot, region in memory.regions.items():
+        if region.extents.starts == [0]:
+            marks = 0 if region.marks is None else jit.address(region.marks.loaded)
+            table[slot] = jit.address(region.data), region.extents.end, marks, 0
+    return table
+
+
+def note_loads(memory: DeviceMemory, buffers: Array) -> None:
+    for slot in np.flatnonzero(buffers[:, 3]).tolist():
+        memory.regions[slot].note_load()
+
+
+def arguments(buffers: Array, shared: Exposed | None) -> list[int]:
+    """The machine's arguments from MEMORY on. Without `shared`, no shared byte can be read."""
+
+    def table(array: Array | None) -> tuple[int, int]:
+        return (0, 0) if array is None else jit.row(array)[:2]
+
+    words = [len(buffers), jit.address(buffers)]
+    if shared is None:
+        return [*words, 0]
+    words += shared.data.shape[1], *table(shared.data), *table(shared.holes)
+    if (races := shared.races) is None:
+        return [*words, 0, 0]
+    words += *table(races.reads), *table(races.writes), *table(races.clock)
+    return [*words, races.clock.shape[1], races.cell.bit_length() - 1, races.first_number]
+
+
+def assembly(load: Load) -> str:
+    code = Handler()
+    with code.loop(32) as lane, code.when(code.frame.load(Kind("i8"), lane + MASK).test("!=", 0)):
+        held = Kind(f"i{load.address_bits}")
+        address = code.slot(1).load(held, lane * held.size)
+        address = address.cast("zext", "i64") if load.address_bits < 64 else address
+        address = address + code.word(2)
+        code.give_up((address & code.word(3)).test("!=", 0))
+        result = code.slot(0).at(lane * (load.result_bits // 8))
+        slot = address >> SLOT_BITS
+        offset = (address & (1 << SLOT_BITS) - 1) - (1 << SLOT_BITS - 1)
+        if load.space == "shared":
+            _from_shared(code, load, address & 0xFFFFFFFF, result)
+        elif load.space == "global":
+            _from_buffer(code, load, slot, offset, result)
+        else:
+            with code.when(slot.test("==", SHARED_SLOT)):
+                _from_shared(code, load, offset, result)
+            with code.when(slot.test("!=", SHARED_SLOT)):
+                _from_buffer(code, load, slot, offset, result)
+    return code.text()
+
+
+def _from_buffer(code: Handler, load: Load, slot: Term, offset: Term, result: Term) -> None:
+    code.give_up(slot.compare("icmp uge", code.machine_argument(_Memory.SLOTS)))
+    buffer = code.machine_argument(_Memory.BUFFERS, ADDRESS).at(slot * 32)
+    _require_within(code, load, offset, buffer.load(INDEX, 8))
+    buffer.store(code.constant(INDEX, 1), 24)
+    with code.when(buffer.load(INDEX, 16).test("!=", 0)):
+        ones = int.from_bytes(bytes([1]) * (load.bits // 8))
+        buffer.load(ADDRESS, 16).store(code.constant(Kind(f"i{load.bits}"), ones), offset)
+    _deliver(load, buffer.load(ADDRESS).at(offset), result)
+
+
+def _from_shared(code: Handler, load: Load, offset: Term, result: Term) -> None:
+    """The gaps between variables are holes, so one look finds both kinds of fault."""
+
+    def own(table: _Memory) -> Term:
+        stride = code.machine_argument(table + 1)
+        return code.machine_argument(table, ADDRESS).at(code.block() * stride)
+
+    _require_within(code, load, offset, code.machine_argument(_Memory.SHARED_BYTES))
+    code.give_up(own(_Memory.HOLES).load(Kind(f"i{load.bits}"), offset).test("!=", 0))
+    with code.when(code.machine_argument(_Memory.READS).test("!=", 0)):
+        shift, row = code.machine_argument(_Memory.CELL_SHIFT), code.machine_argument(_Memory.WARPS)
+        row = row * _TIME.size
+        number = code.machine_argument(_Memory.FIRST_NUMBER) + code.word(4)
+        with code.loop((offset.like(load.bits // 8 - 1) >> shift) + 1) as cell:
+            at = ((offset >> shift) + cell) * row
+            own(_Memory.READS).store(number.cast("trunc", "i32"), at + code.warp() * _TIME.size)
+            with code.when(code.machine_argument(_Memory.WRITES).test("!=", 0)):
+                times, clock = own(_Memory.WRITES).at(at), own(_Memory.CLOCK).at(code.warp() * row)
+                with code.loop(row, _TIME.size) as other:
+                    code.give_up(times.load(_TIME, other).test(">", clock.load(_TIME, other)))
+    _deliver(load, own(_Memory.DATA).at(offset), result)
+
+
+def _require_within(code: Handler, load: Load, offset: Term, size: Term) -> None:
+    code.give_up(offset.test("<", 0) | (offset + load.bits // 8).test(">", size))
+
+
+def _deliver(load: Load, source: Term, result: Term) -> None:
+    value = source.load(Kind(f"i{load.bits}"))
+    if load.result_bits > load.bits:
+        value = value.cast("sext" if load.signed else "zext", f"i{load.result_bits}")
+    result.store(value)
