@@ -113,3 +113,7 @@ def payload(source: Path, output: Path, **options: Any) -> None:
         warps = site.mask.any(axis=(2, 3, 4))
         blocks = len(site.data)
         click.echo(f"{output}: {name}, {warps.sum()} of {warps.size} warps in {blocks} blocks")
+    click.echo(
+        "ZLUDA on RDNA4 gives the bits of sm_120, whatever the kernel's .target. Record the other "
+        "side with `ptxsplice oracle --model sm_120`."
+    )

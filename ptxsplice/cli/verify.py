@@ -28,6 +28,7 @@ from ptxsplice.cli._common import (
     "--blocks", metavar="0..15|all", help="With --fresh or --record: the blocks to probe."
 )
 @click.option("--strict", is_flag=True, help="Fail if anything is unchecked or a duty is dropped.")
+@click.option("--rounding", is_flag=True, help="Pass if rounding alone explains every difference.")
 @backend_option
 @click.option(
     "--model",
@@ -57,6 +58,7 @@ def command(
     Example:
       ptxsplice verify swin_block
       ptxsplice verify port/ --record
+      ptxsplice verify port/ --rounding
       ptxsplice verify port/ --phase P17 --html report.html
     """
     from ptxsplice.compare import Tolerance

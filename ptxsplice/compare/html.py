@@ -50,7 +50,9 @@ def _bars(sites: list[SiteReport]) -> list[dict[str, Any]]:
 def _details(comparison: Outcome, site: SiteReport) -> dict[str, Any]:
     assert site.first is not None
     pair = comparison.pairs[site.name]
-    replayed = any("replay" in evidence for evidence in comparison.evidence)
+    replayed = comparison.tests_rounding or any(
+        "replay" in evidence for evidence in comparison.evidence
+    )
     return {
         "site": site,
         "map": pictures.heat_map(pair, site.first),

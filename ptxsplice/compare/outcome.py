@@ -24,10 +24,15 @@ class Outcome:
     objections: list[str] = field(default_factory=list)  # to equality, whatever the sites hold
     narrowed: bool = False  # to some of the sites
     advises: bool = True  # whether `would_pass` has an answer
+    unreplayed: Outcome | None = field(default=None, repr=False)  # before the test of rounding
 
     @property
     def equal(self) -> bool:
         return bool(self.sites) and not self.objections and all(s.passed for s in self.sites)
+
+    @property
+    def tests_rounding(self) -> bool:
+        return self.unreplayed is not None
 
     @property
     def culprit(self) -> SiteReport | None:
@@ -47,6 +52,8 @@ class Outcome:
         """
         if not self.advises or self.objections or any(site.problem for site in self.sites):
             return None
+        if self.unreplayed is not None:
+            return self.unreplayed.would_pass
         ulp = max(site.largest_ulp for site in self.sites)
         if ulp == math.inf:
             return None

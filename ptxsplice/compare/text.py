@@ -31,7 +31,11 @@ def describe(comparison: Outcome, every_site: bool = False) -> str:
                 "",
                 *(textwrap.fill(text, _WIDTH, subsequent_indent="  ") for text in messages),
             ]
-    if every_site or any(site.status != "equal" for site in comparison.sites):
+    if comparison.tests_rounding:
+        if comparison.equal:
+            lines += ["", "Rounding only: no error is larger than rounding can make it."]
+        lines += ["", *_aligned(_rounding_rows(comparison), every_site)]
+    elif every_site or any(site.status != "equal" for site in comparison.sites):
         lines += ["", *_table(comparison, every_site)]
     closing = problems(comparison) + [f"note: {note}" for note in comparison.notes]
     return "\n".join(lines + (["", *closing] if closing else []))
@@ -54,7 +58,7 @@ def verdict(comparison: Outcome) -> str:
 
 def _how(comparison: Outcome) -> str:
     statuses = {site.status for site in comparison.sites}
-    if "within rounding" in statuses:
+    if comparison.tests_rounding:
         how = "within rounding"
     elif "within tolerance" in statuses:
         how = f"within {' '.join(comparison.tolerance.options)}"
@@ -117,6 +121,39 @@ def _table(comparison: Outcome, every_site: bool) -> list[str]:
             rows.append([_span(sites), status, "", "", "", nans * (status == "equal")])
         else:
             rows += map(_row, sites)
+    return _aligned(rows, every_site)
+
+
+def _rounding_rows(comparison: Outcome) -> list[list[str]]:
+    rows = [["site", "result", "differing", "largest error", "margin", "resolution", "PSNR"]]
+    for plain, group in groupby(comparison.sites, lambda s: s.status == "equal" and not s.psnr):
+        sites = list(group)
+        if plain:
+            rows.append([_span(sites), "equal", *[""] * 5])
+            continue
+        for site in sites:
+            name, status, differing, _, error, _ = _row(site)
+            rows.append(
+                [name, status, differing, error, margin(site), resolution(site), psnr(site)]
+            )
+    return rows
+
+
+def margin(site: SiteReport) -> str:
+    known = site.rounding and site.rounding.margin < math.inf
+    return f"{site.rounding.margin:.3g}x" if site.rounding and known else ""
+
+
+def resolution(site: SiteReport) -> str:
+    least = site.rounding and site.rounding.resolution
+    return f"{100 * least:.2g}%" if least else ""
+
+
+def psnr(site: SiteReport) -> str:
+    return "" if site.psnr is None else f"{site.psnr:.1f} dB"
+
+
+def _aligned(rows: list[list[str]], every_site: bool) -> list[str]:
     hidden = 0 if every_site else max(0, len(rows) - 1 - _MOST_ROWS)
     rows = rows[: len(rows) - hidden]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

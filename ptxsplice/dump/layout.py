@@ -8,7 +8,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ptxsplice.isa.fragments import Fragment, fragment
-from ptxsplice.isa.matrix import ELEMENT_BITS, matrix_op
+from ptxsplice.isa.matrix import matrix_op
+from ptxsplice.isa.types import TYPES
 from ptxsplice.source import Unsupported
 
 WARP = 32
@@ -47,7 +48,7 @@ class Layout:
         types = []
         for tile in tiles:
             held = tile.fragment(operand)
-            padded = held.bits != ELEMENT_BITS[held.type]
+            padded = held.bits != TYPES[held.type].bits
             types += ["u8" if padded else held.type] * words_of(held)
         return cls(tuple(types[:1] if len(set(types)) == 1 else types), (), operand, tuple(tiles))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 
 import numpy as np
@@ -13,6 +13,7 @@ from ptxsplice.dump.layout import WARP
 from ptxsplice.dump.model import Site
 from ptxsplice.oracle.control import compared_memory
 from ptxsplice.plan import Buffer, Launch, Plan
+from ptxsplice.plan.device import Bytes
 from ptxsplice.probes.buffer_reading import (
     Geometry,
     ProbeBuffer,
@@ -23,6 +24,7 @@ from ptxsplice.probes.buffer_reading import (
 from ptxsplice.probes.instrument import instrument
 from ptxsplice.probes.sites import ProbeSite, reachable
 from ptxsplice.session import Result, Session
+from ptxsplice.source import Edit
 
 
 def launches_of(plan: Plan, function: ir.Function) -> list[Launch]:
@@ -42,17 +44,24 @@ class Probed:
         sites: Sequence[ProbeSite],
         blocks: tuple[int, ...],
         replayed: Mapping[str, Words],
+        also: Sequence[Edit] = (),
     ) -> None:
-        self._sites, self._replayed = sites, replayed
+        self._sites = sites
+        # These three may change between runs.
+        self.replayed = replayed
+        self.variables: Mapping[str, Bytes] = {}  # values for those that `also` declares
+        self.read: Callable[[Session], Result] = lambda run: run.result(*compared_memory(plan))
         self.stores_undefined = False  # whether the kernel may, in the plan's own buffers
         self._launches = launches_of(plan, function)
         threads = max(math.prod(launch.block) for launch in self._launches)
         grid, *others = {launch.grid for launch in self._launches}
         self._geometry = Geometry(blocks, -(-threads // WARP), None if others else grid)
-        self.module, self._variable = instrument(function, sites, threads, replayed)
+        self.module, self._variable = instrument(function, sites, threads, replayed, also)
         self._plan = plan.with_module(self.module)
         self._visits = {site.name: len(self._launches) for site in sites}
-        self._visits |= {name: max(1, words.shape[2]) for name, words in replayed.items()}
+        for name in self._visits:
+            if (words := replayed.get(name.partition(".")[0])) is not None:
+                self._visits[name] = max(1, words.shape[2])
         self._buffer().admit()
 
     def record(
@@ -80,14 +89,16 @@ class Probed:
             device, base = session.device, session.address(name)
             for own in self._plan.buffers if self.stores_undefined else ():
                 allow_undefined(device, session.address(own.name))
-            buffer.prepare(device, base, self._replayed)
+            buffer.prepare(device, base, self.replayed)
+            for own_variable, value in self.variables.items():
+                device.write(device.variable_address(self.module, own_variable), value)
             variable = device.variable_address(self.module, self._variable)
             directory = buffer.directory(base)
             for index, launch in enumerate(plan.launches):
                 # Another kernel may share a probed callee; a blank directory turns it off.
                 device.write(variable, directory * np.uint8(launch in self._launches))
                 session.launch(index)
-            result, counts = session.result(*compared_memory(plan)), buffer.counts(device, base)
+            result, counts = self.read(session), buffer.counts(device, base)
             made = {site.name: visits_made(site, counts) for site in self._sites}
             wanted = {name: min(n, most_visits or n) for name, n in made.items()}
             if not last and any(n > self._visits[name] for name, n in wanted.items()):

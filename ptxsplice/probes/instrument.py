@@ -24,11 +24,16 @@ class Instrumented(NamedTuple):
 
 
 def instrument(
-    function: Function, sites: Sequence[ProbeSite], threads: int, replayed: Collection[str] = ()
+    function: Function,
+    sites: Sequence[ProbeSite],
+    threads: int,
+    replayed: Collection[str] = (),
+    also: Sequence[Edit] = (),
 ) -> Instrumented:
     """The function's module, with these sites probed into a buffer of their own.
 
-    `threads` is the largest block that the function is launched with.
+    `threads` is the largest block that the function is launched with. `also` are further edits
+    of the same text, which leave its mma where they are.
     """
     edits = probe_edits(function, sites, BufferSink(sites, replayed))
     bounded = function.directives.keys() & {"maxntid", "reqntid", "maxnreg"}
@@ -37,7 +42,7 @@ def instrument(
         start = function.body.scopes[0].start
         edits.append(Edit(start, start, f" .maxntid {threads} "))
     source = function.module.source
-    module = parse(source.patched(edits), source.name)
+    module = parse(source.patched([*edits, *also]), source.name)
     return Instrumented(module, fresh_prefix(function.module) + VARIABLE)
 
 

@@ -213,7 +213,8 @@ class Sites:
     def _in_registers(self, name: str, operand: str) -> bool:
         """wgmma reads B, and often A, from shared memory."""
         found, taps = self._phases[name]
-        if operand in "cd" or not any(op.startswith("wgmma") for op in found.opcodes):
+        families = {op.family for op in map(matrix_op, found.opcodes) if op}
+        if operand in "cd" or "wgmma" not in families:
             return True
         held = [taps[number] for number in found.numbers]
         return operand == "a" and all(

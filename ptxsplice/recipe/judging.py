@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ptxsplice import oracle
 from ptxsplice.compare import Comparison, SiteReport, Tolerance, compare
+from ptxsplice.compare.results import Rounding
 from ptxsplice.compare.undefined import with_undefined
 from ptxsplice.dump import Dump
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.numerics.tensor_core import MODELS
+from ptxsplice.oracle.probed_run import launches_of
 from ptxsplice.plan import Plan
+from ptxsplice.rounding import Reader, judge_rounding
 from ptxsplice.source import PtxspliceError
 
 _NAMES = "the original", "the spliced kernel"
@@ -31,22 +35,26 @@ class Contest:
     expected: Dump
     found: Dump  # exactly what is to be compared
 
-    def rerun(self, module: Module, phases: Sequence[str], **options: Any) -> Dump:
+    def rerun(self, module: Module, phases: Sequence[str] | None, **options: Any) -> Dump:
         """Some phases of the same blocks, by default on the CPU with the port's arithmetic."""
-        options.setdefault("model", self.found.model)
+        on_cpu = options.get("backend", "cpu") == "cpu"
+        options = {
+            "model": self.found.model if on_cpu else None,
+            "blocks": self.found.blocks,
+        } | options
         return oracle.record(
             self.plan,
             module=module,
             entry=self.original.name,
             phases=phases,
-            blocks=self.found.blocks,
             policy=self.policy,
             check=False,
             **options,
         )
 
 
-def judge(contest: Contest, tolerance: Tolerance) -> Comparison:
+def judge(contest: Contest, tolerance: Tolerance, rounding: Reader | None = None) -> Comparison:
+    """With `rounding`, which reads the memory that is judged, rounding may explain differences."""
     found = contest.found
     expected = contest.expected.select([*found.sites, *found.outputs])
     comparison = _compared(expected, found, tolerance)
@@ -59,11 +67,51 @@ def judge(contest: Contest, tolerance: Tolerance) -> Comparison:
     culprit, notes = comparison.culprit, list(comparison.notes)
     if culprit and culprit.name in found.sites:
         notes += _other_models(contest, culprit)
-        if not (culprit.findings and culprit.findings[0].certain):
-            _diagnose_with_operands(contest, culprit, tolerance)
+    if rounding and not comparison.objections and comparison.pairs:
+        judged = _within_rounding(contest, comparison, rounding)
+        named = [note for note in notes if note not in comparison.notes]
+        return replace(judged, names=_NAMES, notes=judged.notes + named, advises=judged.equal)
+    if culprit and culprit.name in found.sites and not _is_sure(culprit):
+        _diagnose_with_operands(contest, culprit, tolerance)
     if comparison.equal and any(site.differing for site in comparison.sites):
         notes.append("a tolerance passes small mistakes too; --rounding tells them from rounding")
     return replace(comparison, names=_NAMES, notes=notes, advises=comparison.equal)
+
+
+def _within_rounding(contest: Contest, free: Comparison, read: Reader) -> Comparison:
+    """`free` compares the two kernels as they ran."""
+    if not any(site.differing for site in free.sites):
+        for site in free.sites:
+            site.rounding = Rounding(True, math.inf) if site.passed else None
+        return free
+    found, sites = contest.found, None
+    launches = launches_of(contest.plan, contest.original)
+    blocks = max(math.prod(launch.grid) for launch in launches)
+    if "replay" in found.evidence:
+        sites = list(found.sites)
+    if found.sites and (sites or len(found.blocks or ()) < blocks):
+        whole = contest.rerun(contest.port, None, blocks="all", backend=found.evidence["backend"])
+        probed = {name: site for name, site in whole.sites.items() if site.mask.any()}
+        found = replace(whole, sites=probed, outputs=found.outputs)
+    port = contest.port.functions[contest.original.name]
+    judged = judge_rounding(
+        contest.plan,
+        contest.original,
+        port,
+        contest.expected,
+        found,
+        policy=contest.policy,
+        sites=sites,
+        read=read,
+    )
+    as_run = {site.name: site.psnr for site in free.sites}
+    for site in judged.sites:
+        site.psnr = as_run.get(site.name)
+    return replace(judged, evidence=free.evidence, unreplayed=free)
+
+
+def _is_sure(site: SiteReport) -> bool:
+    return bool(site.findings) and site.findings[0].certain
 
 
 def _compared(expected: Dump, found: Dump, tolerance: Tolerance) -> Comparison:

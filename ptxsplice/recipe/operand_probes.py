@@ -16,6 +16,8 @@ def blame_operands(trial: Trial, expected: Dump, comparison: Comparison, replay:
     culprit, port = comparison.culprit, trial.spliced.module
     if culprit is None or culprit.name not in expected.sites:
         return
+    if comparison.tests_rounding:  # then operands may rightly differ
+        return
     phase = culprit.name
     operands = [x for x in "ABC" if f"ptxsplice.probe {phase}.{x} " in port.text]
     if not operands:

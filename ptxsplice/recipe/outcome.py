@@ -111,19 +111,19 @@ class Runner(NamedTuple):
             if isinstance(session.device, _Watching):
                 for buffer in session.plan.buffers:
                     session.device.watch(session.address(buffer.name))
-            before = {name: data for name, _, data in self._arrays(session)}
+            before = {name: data for name, _, data in self.arrays(session)}
             earlier = []
             for number in range(len(session.plan.launches)):
                 if number:
-                    earlier.append({name: _digest(data) for name, _, data in self._arrays(session)})
+                    earlier.append({name: _digest(data) for name, _, data in self.arrays(session)})
                 session.launch(number)
             memory = {}
-            for name, type, after in self._arrays(session):
+            for name, type, after in self.arrays(session):
                 after = before[name] if _same(after, before[name]) else after
                 memory[name] = Contents(type, before[name], after, self._stored(session, name))
             return Outcome(memory, session.evidence(), tally.read(session.device), earlier)
 
-    def _arrays(self, session: Session) -> Iterator[tuple[str, str, Array]]:
+    def arrays(self, session: Session) -> Iterator[tuple[str, str, Array]]:
         """Each resident in its own type, and so each buffer without its residents."""
         plan = session.plan
         listed = {each.name: each for each in (*plan.outputs, *plan.memories) if not each.probe}

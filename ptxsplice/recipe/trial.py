@@ -14,6 +14,7 @@ from ptxsplice.analysis.phases import Phase
 from ptxsplice.compare import Comparison, Tolerance
 from ptxsplice.dump import Dump
 from ptxsplice.ir.model import Module
+from ptxsplice.numerics.formats import Array
 from ptxsplice.oracle.probed_run import launches_of
 from ptxsplice.plan import Plan
 from ptxsplice.probes.buffer_reading import is_undefined_store
@@ -24,6 +25,7 @@ from ptxsplice.recipe.judging import Contest, judge
 from ptxsplice.recipe.model import Recipe
 from ptxsplice.recipe.outcome import Outcome, Runner, writable_variables
 from ptxsplice.recipe.splicing import Spliced
+from ptxsplice.session import Session
 from ptxsplice.source import Fault, PtxspliceError, suggest
 
 
@@ -120,10 +122,16 @@ class Trial:
         reached = {name: found.sites[name] for name in names if is_reached(name, dump, found)}
         return replace(found, sites=reached, outputs=plain.outputs)
 
-    def judge(self, expected: Dump, found: Dump, tolerance: Tolerance) -> Comparison:
+    def judge(
+        self, expected: Dump, found: Dump, tolerance: Tolerance, rounding: bool = False
+    ) -> Comparison:
         """`found` is exactly what is to be compared."""
         kernels = self.spliced.original, self.spliced.module
-        return judge(Contest(self.plan, *kernels, self.recipe.policy, expected, found), tolerance)
+        contest = Contest(self.plan, *kernels, self.recipe.policy, expected, found)
+        return judge(contest, tolerance, self._memory if rounding else None)
+
+    def _memory(self, session: Session) -> dict[str, Array]:
+        return {name: data for name, _, data in self._runner.arrays(session)}
 
     def checkable(self, dump: Dump, phases: Sequence[Phase]) -> tuple[list[str], dict[str, str]]:
         """The phases that both the dump and the spliced kernel have, and why the others lack."""

@@ -57,13 +57,17 @@ def verify(
     strict: bool = False,
     tolerance: Tolerance = _EXACT,
     other_model: bool = False,
+    rounding: bool = False,
 ) -> Verification:
     """Splice a layer as its recipe says, run it, and compare it with its stored dump.
 
     `model` defaults to the dump's. `phase` replays those phases alone, each from the original's
     recorded results. `fresh` runs the original now in place of reading a dump, and probes `blocks`.
-    With `strict`, whatever is not checked and any dropped duty is a failure.
+    With `strict`, whatever is not checked and any dropped duty is a failure. With `rounding`, a
+    difference passes if rounding alone explains it.
     """
+    if rounding and not tolerance.exact:
+        raise PtxspliceError("--rounding finds its own bounds", hint="leave the tolerance out")
     if fresh and dump is not None:
         raise PtxspliceError("a fresh run of the original needs no dump", hint="give only one")
     if blocks is not None and not fresh:
@@ -78,6 +82,8 @@ def verify(
     _require_definitions(spliced)
     plan = reference.plan_of(recipe, function)
     path = None if fresh else reference.dump_path(recipe, dump)
+    if rounding and path and dump is None and not path.exists():
+        path = None  # its bounds come from runs of the original anyway
     stored = reference.stored(path, phases, plan) if path else None
     if path and stored:
         model = _model(stored, path, backend, model, other_model)
@@ -89,7 +95,7 @@ def verify(
     else:
         stale, findings = None, _run(trial, wanted, replay=bool(phase))
         _require_alike(findings.expected, findings.found, other_model)
-        comparison = _judged(trial, findings, tolerance, strict)
+        comparison = _judged(trial, findings, tolerance, strict, rounding)
         blame_operands(trial, findings.expected, comparison, replay=bool(phase))
     return Verification(
         recipe=recipe,
@@ -245,10 +251,12 @@ def _add_memory(trial: Trial, findings: _Findings, original: Outcome | None, por
                 findings.dropped.append(Dropped("global_write", text))
 
 
-def _judged(trial: Trial, findings: _Findings, tolerance: Tolerance, strict: bool) -> Comparison:
+def _judged(
+    trial: Trial, findings: _Findings, tolerance: Tolerance, strict: bool, rounding: bool
+) -> Comparison:
     found, failures = findings.found, dict(findings.failures)
     if found.sites or found.outputs:
-        comparison = trial.judge(findings.expected, found, tolerance)
+        comparison = trial.judge(findings.expected, found, tolerance, rounding)
     else:
         evidence = findings.expected.evidence, found.evidence
         names = "the original", "the spliced kernel"

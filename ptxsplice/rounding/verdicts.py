@@ -1,0 +1,210 @@
+"""Judge each site of a port against the original's replay."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ptxsplice.analysis.flow import flow
+from ptxsplice.compare.comparison import Comparison, compare_opened
+from ptxsplice.compare.pair import Mask, Pair
+from ptxsplice.compare.results import Finding, Rounding, SiteReport
+from ptxsplice.compare.undefined import with_undefined
+from ptxsplice.dump import Dump, Site
+from ptxsplice.ir.model import Function
+from ptxsplice.ir.operands import Immediate
+from ptxsplice.numerics import formats
+from ptxsplice.numerics.formats import Array
+from ptxsplice.plan import Plan
+from ptxsplice.probes.points import Point
+from ptxsplice.probes.sites import Sites
+from ptxsplice.rounding import allowance, criteria
+from ptxsplice.rounding.allowance import Allowance, View
+from ptxsplice.rounding.replays import Reader, Replays
+from ptxsplice.session import Session
+
+_PAIRS = (2, 4, 8, 16)  # of disturbed runs; more are made only while they could change a verdict
+_CHUNK_WORDS = 1 << 19
+_BLUNT = 0.03  # a resolution above this gets a note
+_BLIND = 0.25  # and above this, a pass would mean nothing
+
+
+def _outputs(session: Session) -> Mapping[str, Array]:
+    return session.result().outputs
+
+
+def judge_rounding(
+    plan: Plan,
+    original: Function,
+    port: Function,
+    free: Dump,
+    found: Dump,
+    *,
+    policy: str = "dataflow",
+    sites: Sequence[str] | None = None,
+    read: Reader = _outputs,
+) -> Comparison:
+    """Compare `found`, a run of `port` with every block probed, with the original's replay.
+
+    `free` is the original's own run. `sites` narrows the verdict.
+    """
+    replayed = [name for name, site in found.sites.items() if _lines_up(site, free.sites.get(name))]
+    copied = _copied(port, policy, replayed)
+    replays = Replays(plan, original, policy, found, replayed, copied, read)
+    outputs = {
+        name: _unless_equal(site, free.outputs[name], found.outputs[name])
+        for name, site in replays.exact.outputs.items()
+    }
+    expected = replace(with_undefined(replays.exact, free), outputs=outputs)
+    names = list(sites or [*found.sites, *found.outputs])
+    expected, found = expected.select(names), found.select(names)
+    tester = _Tester(replays)
+    for pairs in _PAIRS:
+        replays.extend(pairs)
+        comparison = compare_opened(expected, found, rounding=tester.test)
+        culprit = comparison.culprit
+        if culprit is None or not tester.may_change(culprit):
+            break
+    for site in comparison.sites:
+        _explain(site)
+    notes = [*comparison.notes, *_remarks(comparison, replays, replayed)]
+    return replace(comparison, notes=notes, narrowed=sites is not None)
+
+
+def _lines_up(site: Site, own: Site | None) -> bool:
+    if own is None or own.blocks not in (None, site.blocks):
+        return True  # the replay will show
+    return site.data.shape == own.data.shape
+
+
+def _unless_equal(replayed: Site, free: Site, found: Site) -> Site:
+    """An element of memory that has the original's own bits is right, whatever the replay gives."""
+    if free.data.shape != found.data.shape or free.data.dtype != found.data.dtype:
+        return replayed
+    bits = f"u{found.data.itemsize}"
+    same = free.data.view(bits) == found.data.view(bits)
+    return replace(replayed, data=np.where(same, found.data, replayed.data))
+
+
+class _Tester:
+    def __init__(self, replays: Replays) -> None:
+        self._replays = replays
+
+    def test(self, pair: Pair) -> Rounding:
+        lined_up = not pair.is_probe or pair.visits[0] == pair.visits[1]
+        if not (pair.layout.type and lined_up):
+            return Rounding(False, 0.0, "its shape")
+        data = pair.a.data
+        step = max(1, _CHUNK_WORDS * len(data) // data.size)
+        with np.errstate(all="ignore"):
+            views = (View(pair, slice(at, at + step)) for at in range(0, len(data), step))
+            verdicts, excused = zip(*map(self._test_part, views), strict=True)
+        pair.excused = np.concatenate(excused)
+        worst: Rounding = min(verdicts, key=lambda verdict: (verdict.explained, verdict.margin))
+        known = [verdict.resolution for verdict in verdicts if verdict.resolution is not None]
+        verdict = replace(worst, resolution=min(known, default=None))
+        if verdict.explained and (verdict.resolution or 0) > _BLIND:
+            pair.excused = None
+            return replace(verdict, explained=False)
+        return verdict
+
+    def _test_part(self, view: View) -> tuple[Rounding, Mask]:
+        replays, name = self._replays, view.pair.name
+        if view.pair.is_probe:
+            room = allowance.of_phase(view, replays.exact, replays.disturbed, replays.depths[name])
+        else:
+            room = allowance.of_output(view, replays.exact, replays.disturbed)
+        differs = view.shared & (view.a != view.b) & ~(np.isnan(view.a) & np.isnan(view.b))
+        unbounded = differs & ~room.judged & ~_may_overflow(view, room)
+        tests = list(criteria.excesses(room))
+        if unbounded.any():
+            tests.insert(0, criteria.Excess(math.inf, "a NaN or an infinity", unbounded))
+        failed = [test for test in tests if test.ratio > 1 and (test.failing & differs).any()]
+        worst = failed[0] if failed else max(tests, key=lambda test: test.ratio)
+        margin = 1 / worst.ratio if worst.ratio else math.inf
+        verdict = Rounding(not failed, margin, worst.where, criteria.resolution(room))
+        failing = (worst.failing | unbounded) & differs if failed else np.zeros_like(differs)
+        return verdict, view.elements(~failing)
+
+    def may_change(self, site: SiteReport) -> bool:
+        """Whether this could be an operand that no run so far has rounded the other way."""
+        replays = self._replays
+        if site.problem or site.rounding is None or site.rounding.margin > 1:
+            return False
+        moved = any(
+            run.site(site.name) is not replays.exact.site(site.name) for run in replays.disturbed
+        )
+        near = site.rounding.margin > 0.5 or site.failing <= max(256, site.elements // 200)
+        return near and (moved or replays.pairs == _PAIRS[0])
+
+
+def _may_overflow(view: View, room: Allowance) -> Mask:
+    """One side is infinite, and the other as near to it as rounding reaches."""
+    if view.type not in formats.FLOATS:
+        return np.zeros_like(room.judged)
+    form = formats.FLOATS[view.type]
+    largest = formats.to_float64(np.array([form.largest << form.padding]), view.type)
+    a, b = (np.clip(side, -largest, largest) for side in (view.a, view.b))
+    return np.asarray(np.abs(a - b) <= room.bound + largest * 2.0**-form.fraction)
+
+
+def _copied(port: Function, policy: str, phases: Sequence[str]) -> list[str]:
+    """The phases whose probe is given values that the port does not go on to use."""
+    sites = Sites(port, policy).choose(phases) if phases else []
+    return [s.name for s in sites if any(map(_is_dead_end, (p for r in s.parts for p in r.points)))]
+
+
+def _is_dead_end(point: Point) -> bool:
+    facts = flow(point.function)
+    if not point.function.module.text.startswith("//", point.offset):
+        return False  # the original's own mma, not a marker
+    index = next((i.index for i in facts.instructions if i.start >= point.offset), None)
+    live = (
+        set() if index is None else {(r.declaration, r.name) for r in facts.liveness.before(index)}
+    )
+    held = [read.value for read in point.reads if not isinstance(read.value, Immediate)]
+    return not any((register.declaration, register.name) in live for register in held)
+
+
+def _explain(site: SiteReport) -> None:
+    """Put the test's verdict in place of any guess about rounding."""
+    verdict = site.rounding
+    if verdict is None or verdict.explained or site.problem:
+        return
+    site.findings = [f for f in site.findings if f.kind != "rounding" or f.certain]
+    if verdict.margin >= 1:
+        site.findings = []
+        site.problem = (
+            f"rounding cannot be told from a mistake here: it could hide an error of "
+            f"{verdict.resolution:.0%}"
+        )
+        return
+    times = f"{1 / verdict.margin:.3g} times what" if verdict.margin else "more than"
+    finding = Finding(
+        "beyond_rounding",
+        f"Beyond rounding: the error of {verdict.where} is {times} rounding can do. Look in "
+        + (
+            f"{site.name} and in the code that makes its operands."
+            if site.first and site.first.visit is not None
+            else "the code that computes this output from the phases' results."
+        ),
+    )
+    site.findings.insert(0, finding)
+
+
+def _remarks(comparison: Comparison, replays: Replays, replayed: Sequence[str]) -> list[str]:
+    notes = [
+        f"{site.name} is judged loosely: it could hide an error of {site.rounding.resolution:.0%}"
+        for site in comparison.sites
+        if site.passed and site.rounding and (site.rounding.resolution or 0) > _BLUNT
+    ]
+    unprobed = [name for name in replays.depths if name not in replayed]
+    if unprobed and any(site.differing for site in comparison.sites):
+        notes.append(
+            f"{', '.join(unprobed)} could not be replayed, so what follows is judged less "
+            "sharply, and a failure there may be theirs; call each phase's probe once a pass"
+        )
+    return notes
