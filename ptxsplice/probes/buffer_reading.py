@@ -80,7 +80,7 @@ class ProbeBuffer:
         self._records = dict(zip(self._room, records, strict=True))
 
     def admit(self) -> None:
-        most = max(self._room.values())
+        most = max(self._room.values(), default=0)
         what = f"{len(self._geometry.blocks):,} blocks with up to {most:,} visits to a site"
         limits.PROBE_BYTES.check(self.size, f"{what} (--blocks and --phases choose fewer)")
 

@@ -33,6 +33,7 @@ class Allowance:
     spread: Array  # the root of the sum of their squares
     moves: Sequence[Array]  # of the result, in each disturbed run
     parts: dict[str, Array]  # of the expected value, by name: each might be wrongly scaled
+    peak: Array  # the most that a partial result can be
 
     @cached_property
     def bound(self) -> Array:
@@ -113,7 +114,9 @@ def of_output(view: View, exact: Dump, runs: Sequence[Dump]) -> Allowance:
     expected, moves = _finite(view.a), _moves(view.pair.name, exact, runs, view.numbers)
     reach, step = _UNSEEN * _largest(moves, expected), _step(expected, view.type)
     noise = Noise(step / 8, 0 * step, [np.where(expected < 0, -step, step)])
-    return _allowance(view, expected, noise, reach, reach / _UNSEEN, moves, {"values": expected})
+    return _allowance(
+        view, expected, noise, reach, reach / _UNSEEN, moves, {"values": expected}, np.abs(expected)
+    )
 
 
 def of_phase(view: View, exact: Dump, runs: Sequence[Dump], depth: int) -> Allowance:
@@ -122,7 +125,7 @@ def of_phase(view: View, exact: Dump, runs: Sequence[Dump], depth: int) -> Allow
     a_type, b_type = (op.a_type, op.b_type) if op else ("", "")
     own, moves = _finite(view.a), _moves(name, exact, runs, view.numbers)
     sites = (exact.sites.get(f"{name}.{operand}") for operand in "ABC")
-    a, b, c = (site and view.operand(site) for site in sites)
+    a, b, c = (None if site is None else view.operand(site) for site in sites)
     if c is None or c.shape != own.shape:
         a, c = None, np.zeros_like(own)
     if a is not None and b is not None and _multiply_to(a, b, own):
@@ -132,19 +135,19 @@ def of_phase(view: View, exact: Dump, runs: Sequence[Dump], depth: int) -> Allow
             noise = noise._replace(sure=noise.sure + 2 * _step(terms.absolute, "tf32"))
         parts = {"products": terms.total, "C operand": c}
         room = _operand_room(view, exact, runs, (a, b, c), noise)
-        allowance = _allowance(view, c + terms.total, *room, moves, parts)
+        allowance = _allowance(view, c + terms.total, *room, moves, parts, terms.peak)
         # Unless the original itself obeys it, the phase is no plain product of these operands.
         if (np.abs(own - allowance.expected) <= allowance.bound)[allowance.judged].all():
             return allowance
     terms = summation.estimated_terms(own, c, depth)
     sigma, sure, drifts = summation.noise_of(terms, view.type, a_type)
     if moves or a_type == "tf32":
-        sure = sure + 2 * _step(terms.absolute, a_type)
+        sure = sure + _step(terms.absolute, a_type) / (2 if a_type == "tf32" else 4)
     largest = _largest(moves, own)
     spread = np.maximum(largest, np.sqrt(np.square(largest).mean(-1, keepdims=True)))
     noise = Noise(1.5 * sigma, 2 * sure, drifts)  # the original has its own error
     parts = {"products": terms.total, "C operand": c}
-    return _allowance(view, own, noise, _UNSEEN * spread, spread, moves, parts)
+    return _allowance(view, own, noise, _UNSEEN * spread, spread, moves, parts, terms.peak)
 
 
 def _multiply_to(a: Array, b: Array, d: Array) -> bool:
@@ -179,7 +182,8 @@ def _allowance(
     spread: Array,
     moves: Sequence[Array],
     parts: dict[str, Array],
+    peak: Array,
 ) -> Allowance:
     judged = view.shared & np.isfinite(view.a) & np.isfinite(view.b)
     error = np.where(judged, view.b - expected, 0.0)
-    return Allowance(judged, expected, error, noise, reach, spread, moves, parts)
+    return Allowance(judged, expected, error, noise, reach, spread, moves, parts, peak)

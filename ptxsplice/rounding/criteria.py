@@ -15,6 +15,7 @@ from ptxsplice.compare.pair import Mask
 from ptxsplice.numerics.formats import Array
 from ptxsplice.rounding.allowance import SIGMAS, Allowance
 
+ELEMENT = "an element"
 _BLOCK, _WARP, _VISIT, _ROW, _COLUMN = _ALL = tuple(range(5))
 _MEANS = {
     "a column": [(_BLOCK, _WARP, _VISIT, _ROW), (_BLOCK, _VISIT, _ROW), (_ROW,)],
@@ -36,7 +37,7 @@ class Excess(NamedTuple):
 
 def excesses(room: Allowance) -> Iterator[Excess]:
     """Each element first, since that failure is the easiest to follow."""
-    yield _excess(room.error, room.bound, "an element")
+    yield _excess(room.error, room.bound, ELEMENT)
     sums = _Sums(room)
     for name, part in room.parts.items():
         for axes in _SCALES:

@@ -23,10 +23,17 @@ class Terms(NamedTuple):
 
     start: Array  # C
     total: Array  # of the products
-    count: Array  # of products that are not zero
+    length: Array  # how many products are not zero
     absolute: Array  # the sum of their magnitudes
     square: Array  # the sum of their squares
     running: Array  # the mean square of the partial sums, in the order of k
+
+    @property
+    def peak(self) -> Array:
+        """The largest partial sum in any order: all the terms of one sign."""
+        return np.asarray(
+            (self.absolute + np.abs(self.start) + np.abs(self.start + self.total)) / 2
+        )
 
 
 class Noise(NamedTuple):
@@ -64,7 +71,7 @@ def estimated_terms(d: Array, c: Array, depth: int) -> Terms:
 
 
 def noise_of(terms: Terms, type: str, operand_type: str) -> Noise:
-    c, total, count, absolute, square, running = terms
+    c, total, length, absolute, square, running = terms
     if type not in formats.FLOATS:
         return Noise(np.zeros_like(c), np.zeros_like(c), [])
     form, d = formats.FLOATS[type], c + total
@@ -72,7 +79,7 @@ def noise_of(terms: Terms, type: str, operand_type: str) -> Noise:
     bits = min(form.fraction, _FP8_SUM_BITS) if of_fp8 else form.fraction
     least = 2.0**form.least_exponent
     if bits > _FP8_SUM_BITS:  # so fine that the worst case costs nothing
-        sure = 2 * (count + 2) * 2.0**-bits * np.maximum(absolute + np.abs(c), least)
+        sure = 2 * (length + 2) * 2.0**-bits * np.maximum(absolute + np.abs(c), least)
         return Noise(np.zeros_like(c), sure, [])
     # In another order the partial sums wander about the straight line from C to D.
     straight = (c * c + c * d + d * d) / 3
@@ -80,7 +87,7 @@ def noise_of(terms: Terms, type: str, operand_type: str) -> Noise:
     last_step = 2.0**-bits * np.maximum(np.abs(d), least)
     # Small products of one sign can all be lost; and cutting toward zero shrinks the result.
     agreement = np.abs(total) / np.maximum(absolute, np.finfo(float).tiny)
-    lost = np.minimum(np.abs(total), agreement * count * step / 2)
-    cut = last_step * np.maximum(1, count / _LEAST_STEP / 2)
-    sigma = step * np.sqrt((count + 1) / 12)
+    lost = np.minimum(np.abs(total), agreement * length * step / 2)
+    cut = last_step * np.maximum(1, length / _LEAST_STEP / 2)
+    sigma = step * np.sqrt((length + 1) / 12)
     return Noise(sigma, np.zeros_like(c), [np.sign(total) * lost, np.sign(d) * cut])

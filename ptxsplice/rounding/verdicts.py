@@ -27,6 +27,8 @@ from ptxsplice.rounding.replays import Reader, Replays
 from ptxsplice.session import Session
 
 _PAIRS = (2, 4, 8, 16)  # of disturbed runs; more are made only while they could change a verdict
+_NEAR = 0.5  # a margin
+_FEW = 256  # elements: what one or two operands reach
 _CHUNK_WORDS = 1 << 19
 _BLUNT = 0.03  # a resolution above this gets a note
 _BLIND = 0.25  # and above this, a pass would mean nothing
@@ -92,6 +94,7 @@ def _unless_equal(replayed: Site, free: Site, found: Site) -> Site:
 class _Tester:
     def __init__(self, replays: Replays) -> None:
         self._replays = replays
+        self._margins: dict[str, float] = {}  # of failing sites, with fewer runs
 
     def test(self, pair: Pair) -> Rounding:
         lined_up = not pair.is_probe or pair.visits[0] == pair.visits[1]
@@ -130,25 +133,29 @@ class _Tester:
         return verdict, view.elements(~failing)
 
     def may_change(self, site: SiteReport) -> bool:
-        """Whether this could be an operand that no run so far has rounded the other way."""
-        replays = self._replays
-        if site.problem or site.rounding is None or site.rounding.margin > 1:
+        """Whether the failure could be an operand that no run so far has rounded the other way."""
+        replays, verdict = self._replays, site.rounding
+        if site.problem or verdict is None or verdict.margin > 1:
             return False
-        moved = any(
-            run.site(site.name) is not replays.exact.site(site.name) for run in replays.disturbed
-        )
-        near = site.rounding.margin > 0.5 or site.failing <= max(256, site.elements // 200)
-        return near and (moved or replays.pairs == _PAIRS[0])
+        before = self._margins.get(site.name, 0.0)
+        self._margins[site.name] = verdict.margin
+        if verdict.margin > _NEAR and verdict.margin > 1.02 * before:
+            return True  # the bound is close, and still growing
+        exact = replays.exact.site(site.name)
+        moves = any(run.site(site.name) is not exact for run in replays.disturbed)
+        few = site.failing <= max(_FEW, site.elements // 200)
+        return verdict.where == criteria.ELEMENT and few and (moves or not before)
 
 
 def _may_overflow(view: View, room: Allowance) -> Mask:
-    """One side is infinite, and the other as near to it as rounding reaches."""
+    """Where some order of summation leaves the type's range, or the result lies at its edge."""
     if view.type not in formats.FLOATS:
         return np.zeros_like(room.judged)
     form = formats.FLOATS[view.type]
     largest = formats.to_float64(np.array([form.largest << form.padding]), view.type)
     a, b = (np.clip(side, -largest, largest) for side in (view.a, view.b))
-    return np.asarray(np.abs(a - b) <= room.bound + largest * 2.0**-form.fraction)
+    at_the_edge = np.abs(a - b) <= room.bound + largest * 2.0**-form.fraction
+    return np.asarray(at_the_edge | (room.peak > largest))
 
 
 def _copied(port: Function, policy: str, phases: Sequence[str]) -> list[str]:
