@@ -19,7 +19,7 @@ entry_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 policy_option = click.option(
     "--policy",
-    type=click.Choice(["dataflow", "adjacent"], case_sensitive=False),
+    type=click.Choice(["dataflow", "adjacent", "joined"], case_sensitive=False),
     default="dataflow",
     show_default=True,
     help="How mma are grouped into phases.",

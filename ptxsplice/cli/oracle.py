@@ -23,9 +23,16 @@ from ptxsplice.cli._common import (
 @click.option("-o", "--output", type=PATH, metavar="DUMP.npz", required=True, help="The dump.")
 @click.option("--module", type=PATH, metavar="PTX", help="Probe this instead of the plan's module.")
 @entry_option
-@click.option("--phases", metavar="R", help="Such as P7, P7..P12 or P1,P4.  [default: all]")
+@click.option(
+    "--phases", metavar="R", help="Such as P7, P7..P12, P1,P4 or kernel.py:20..31.  [default: all]"
+)
 @click.option("--operands", metavar="ABC", default="", help="Also store these operands of each.")
-@click.option("--at", metavar="L120:REGS", multiple=True, help="Store registers after a line.")
+@click.option(
+    "--at",
+    metavar="WHERE",
+    multiple=True,
+    help="Store registers after a line (L120:%r5), or what source lines compute (k.py:20..31).",
+)
 @click.option("--blocks", metavar="0..15", help="[default: all of up to 64, else a spread of 32]")
 @click.option("--visits", type=int, metavar="N", help="Keep only the first N passes of a loop.")
 @click.option(

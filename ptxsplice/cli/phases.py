@@ -19,7 +19,9 @@ from ptxsplice.cli._common import (
 @click.argument("file", type=PATH)
 @entry_option
 @policy_option
-@click.option("--phases", "chosen", metavar="R", help="Only these: P7, P7..P12 or a list.")
+@click.option(
+    "--phases", "chosen", metavar="R", help="Only these: P7, P7..P12, kernel.py:20..31 or a list."
+)
 @click.option("--brief", is_flag=True, help="Print the table alone.")
 @click.option("--html", type=PATH, metavar="OUT", help="Also draw the kernel as one page.")
 @json_option
@@ -51,7 +53,7 @@ def command(
     click.echo(text.headline(report))
     if report.explanations:
         click.echo()
-        print_table(text.HEADING, text.rows(report))
+        print_table(text.heading(report), text.rows(report))
     if not (brief or html):
         for paragraph in text.paragraphs(report):
             click.echo(f"\n{paragraph}")

@@ -19,6 +19,7 @@ from ptxsplice.compare.results import Difference, Rounding, SiteReport, Toleranc
 from ptxsplice.compare.undefined import with_undefined
 from ptxsplice.dump import archive, names
 from ptxsplice.dump.archive import Dump
+from ptxsplice.dump.regrouping import regrouped
 from ptxsplice.plan.elements import ALIASES
 from ptxsplice.source import PtxspliceError, suggest
 from ptxsplice.source.files import StrPath
@@ -73,6 +74,7 @@ def compare(
     if type and type not in TYPES:
         raise PtxspliceError(f"{type} is not an element type", hint=suggest(type, TYPES))
     notes = evidence.require_comparable(a, b, other_inputs, other_model)
+    a, b = regrouped(a, b), regrouped(b, a)
     comparison = compare_opened(a, b, sites, tolerance, type)
     return replace(comparison, names=labels, notes=notes + comparison.notes)
 

@@ -10,8 +10,8 @@ from ptxsplice import ir
 from ptxsplice.analysis.flow import flow
 from ptxsplice.d4r import slots, stage_checks
 from ptxsplice.d4r.defaults import ENC0
+from ptxsplice.d4r.environment import DEBUG
 from ptxsplice.d4r.lines import Line, code_of, span_of
-from ptxsplice.d4r.loading import DEBUG
 from ptxsplice.d4r.review import Change, Kind, Review, listed
 from ptxsplice.d4r.rounding import check_roundings
 from ptxsplice.d4r.spec import KEYS, MODES, Spec, mode_of

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ptxsplice.d4r.loading import call_user, debug_base
+from ptxsplice.d4r.environment import debug_base
+from ptxsplice.d4r.loading import call_user
 from ptxsplice.probes.window import d4r_slot
 from ptxsplice.recipe.loading import run_file
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ptxsplice.d4r.loading import DEBUG, PTX_DIR, debug_base, phases_of
+from ptxsplice.d4r.environment import DEBUG, PTX_DIR, debug_base, phases_of
 from ptxsplice.probes.instrument import window_edits
 from ptxsplice.recipe.anchors import open_kernel
 from ptxsplice.recipe.loading import Layer, load_recipe
@@ -46,12 +46,12 @@ def spec_of(layer: Layer, caller: Path | None) -> dict[str, Any]:
         recipe = replace(recipe, window=replace(recipe.window, base=debug_base(recipe.window.base)))
     module = os.environ.get(PTX_DIR) or None
     if stage := os.environ.get(DEBUG):
+        recipe, function, _ = open_kernel(recipe, module)
         if recipe.window is None:
             raise PtxspliceError(
                 f"{DEBUG} asks for probes, but the recipe has no window for them",
                 hint='add one, such as window=Window(pointer=48, base=4194304, layout="d4r")',
             )
-        function, _ = open_kernel(recipe, module)
         phases, policy = phases_of(stage, recipe.policy)
         edits = window_edits(function, recipe.window, phases, policy=policy)
         checked(function, edits, "zluda")

@@ -2,56 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ptxsplice.d4r.environment import DEBUG, PTX_DIR
+from ptxsplice.d4r.hook import spec_of
 from ptxsplice.d4r.spec import Spec, validated
 from ptxsplice.recipe import loading
 from ptxsplice.recipe.model import Recipe
 from ptxsplice.source import PtxspliceError, Source, suggest
 from ptxsplice.source.files import StrPath, read_text
 
-PTX_DIR = "D4R_DLSS_PTX_DIR"
-DEBUG = "D4R_RRSWIN_DEBUG"
-DEBUG_BASE = "D4R_RRSWIN_DEBUG_BASE"
-
 _LAYER = re.compile(r"cuda_dldn_engine_swin_(\w+)_kernel")
 # From the root of d4r, from kernels/, and from kernels/tex/.
 _FOLDERS = (".", "kernels/rr", "rr", "../rr")
-
-
-def debug_base(default: int) -> int:
-    text = os.environ.get(DEBUG_BASE, "").strip()
-    try:
-        base = int(text, 16 if text.lower().startswith("0x") else 10) if text else default
-    except ValueError:
-        base = -1
-    if base < 0:
-        raise PtxspliceError(f"{DEBUG_BASE} is {text!r}", hint="give a number of bytes")
-    return base
-
-
-def phases_of(stage: str, policy: str) -> tuple[str, str]:
-    """A stage's phases and their policy. d4r's `w17` is the 17th run of adjacent mma."""
-    phases, counted_by_d4r = re.subn(r"\b[wW](?=\d)", "P", stage)
-    return phases, "adjacent" if counted_by_d4r else policy
-
-
-@contextlib.contextmanager
-def modules_in(folder: StrPath | None) -> Iterator[None]:
-    """Recipes read the variable themselves, so an option has to set it."""
-    before = os.environ.get(PTX_DIR)
-    if folder is not None:
-        os.environ[PTX_DIR] = os.fspath(folder)
-    try:
-        yield
-    finally:
-        os.environ.pop(PTX_DIR, None)
-        os.environ.update({} if before is None else {PTX_DIR: before})
 
 
 def load_spec(kernel: str, recipe: StrPath | None) -> tuple[Spec, Path]:
@@ -86,8 +53,6 @@ def _layer_file(kernel: str, kind: str, folders: list[Path]) -> Path | None:
 def _result_of(path: Path) -> object:
     names = loading.run_file(path)
     if not callable(names.get("recipe")) and any(isinstance(v, Recipe) for v in names.values()):
-        from ptxsplice.d4r.hook import spec_of
-
         return spec_of(path, None)
     return _called(path, names, "recipe")
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ptxsplice.d4r import defaults, loading
+from ptxsplice.d4r import defaults, environment, loading
 from ptxsplice.d4r.checks import review
 from ptxsplice.d4r.review import KINDS, Concern
 from ptxsplice.d4r.spec import Spec, mode_of
@@ -61,7 +61,7 @@ def make_ptx(
     allowed = {allow} if isinstance(allow, str) else set(allow)
     if unknown := sorted(allowed.difference(KINDS)):
         raise PtxspliceError(f"no check is named {unknown[0]!r}", hint=suggest(unknown[0], KINDS))
-    with loading.modules_in(ptx_dir), collector_paused():
+    with environment.modules_in(ptx_dir), collector_paused():
         spec, path = loading.load_spec(kernel, recipe)
         source = loading.find_module(kernel, spec.get("file", ""), path)
         if output is not None:

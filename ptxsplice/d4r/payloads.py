@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ptxsplice.d4r.captures import Capture, dumped, read_capture, read_launch, results_beside
-from ptxsplice.d4r.loading import DEBUG_BASE, PTX_DIR, debug_base, phases_of
+from ptxsplice.d4r.environment import DEBUG_BASE, PTX_DIR, debug_base, phases_of
 from ptxsplice.d4r.plans import allocation_after, open_entry
 from ptxsplice.dump import Dump
 from ptxsplice.plan import datafiles

@@ -21,8 +21,8 @@ from ptxsplice.d4r.captures import (
     read_launch,
     results_beside,
 )
+from ptxsplice.d4r.environment import PTX_DIR
 from ptxsplice.d4r.images import images_of
-from ptxsplice.d4r.loading import PTX_DIR
 from ptxsplice.ir import Function
 from ptxsplice.plan import Buffer, Launch, Plan, Pointer, Struct, save_plan
 from ptxsplice.plan.arguments import POINTER_BYTES, Argument

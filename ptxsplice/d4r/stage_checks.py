@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.phases import Phase, find_phases
-from ptxsplice.d4r.loading import DEBUG
+from ptxsplice.d4r.environment import DEBUG
 from ptxsplice.d4r.review import Change, Review, listed
 from ptxsplice.ir import Instruction
 from ptxsplice.isa.matrix import matrix_op

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from ptxsplice.ir.model import Instruction, Module
+from ptxsplice.ir.model import Function, Instruction, Module
 from ptxsplice.source import PtxspliceError, Source, Span
 from ptxsplice.source.files import read_text
 from ptxsplice.syntax import scan
@@ -120,6 +120,26 @@ def inlining_at(module: Module, line: int) -> Inlining:
 def source_line_at(module: Module, line: int) -> SourceLine | None:
     """`source_line` of the code on a line of the PTX."""
     return own_line(inlining_at(module, line))
+
+
+def instructions_on(function: Function, lines: SourceRange) -> list[Instruction]:
+    """All of a function's code from some lines of source. That there is none is an error."""
+    instructions = function.body.instructions
+    if found := [each for each in instructions if lines.covers(inlining(each))]:
+        files = {f.file for each in found for f in inlining(each) if lines.covers((f,))}
+        if len(files) > 1:
+            hint = f"give more of the path: {', '.join(sorted(files))}"
+            raise PtxspliceError(f"{lines.file} names several files", hint=hint)
+        return found
+    frames = {frame for each in instructions for frame in inlining(each)}
+    if own := [frame.line for frame in frames if lines.names(frame.file)]:
+        nearest = min(own, key=lambda line: abs(line - lines.first))
+        hint = f"it has code from lines {min(own)}..{max(own)}; the nearest is {nearest}"
+    elif frames:
+        hint = f"its files are {', '.join(sorted({frame.file for frame in frames})[:8])}"
+    else:
+        hint = "it has no line information: compile with -lineinfo, or name lines of PTX, as L120"
+    raise PtxspliceError(f"no code of {function.name} comes from {lines}", hint=hint)
 
 
 def own_line(frames: Inlining) -> SourceLine | None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from ptxsplice import cuda, ir
 from ptxsplice.dump import Dump, Site, archive
 from ptxsplice.dump.layout import WARP
+from ptxsplice.ir.sourcelines import SourceRange
 from ptxsplice.oracle.control import Control, digests_of
 from ptxsplice.oracle.probed_run import Probed, launches_of
 from ptxsplice.plan import Plan, open_plan
@@ -56,7 +57,8 @@ def record(
     """Run a plan with probes; with `output`, also store the dump there.
 
     `phases` is text such as `P7..P12`, or names; by default all, or none if `at` is given.
-    `operands` adds some of `ABC`. `at` adds registers at lines: `L120:%r5,%f1..%f8`.
+    `operands` adds some of `ABC`. `at` adds registers at lines, as `L120:%r5,%f1..%f8`, or
+    what lines of source compute, as `kernel.py:20..31`.
     `visits` keeps only so many passes of each site. With `replay`, each phase's result is replaced
     by that dump's once it is stored, so that no error reaches a later phase through it.
     `outputs` keeps the output buffers too, and `source` the text of the probed lines.
@@ -78,7 +80,14 @@ def record(
         if check and reference is None:
             control = stack.enter_context(contextlib.closing(Control(plan, backend, model)))
         with collector_paused():
-            kernels = _kernels(plan, entry, policy, [at] if isinstance(at, str) else at)
+            at = [at] if isinstance(at, str) else at
+            kernels = _kernels(plan, entry, policy, at)
+            lines = SourceRange.parse(phases) if isinstance(phases, str) else None
+            if lines and not any(kernel.found.has_mma_on(lines) for kernel in kernels):
+                kernels, phases = _kernels(plan, entry, policy, [*at, str(lines)]), None
+            elif reference and policy == "dataflow" and not _fits(kernels, reference):
+                joined = _kernels(plan, entry, "joined", at)
+                kernels = joined if _fits(joined, reference) else kernels
             absent = _choose(kernels, phases, operands, reference is not None)
             kernels = [kernel for kernel in kernels if kernel.chosen]
             builds = [_build(plan, kernel, blocks, reference) for kernel in kernels]
@@ -146,14 +155,26 @@ def _kernels(plan: Plan, entry: str | None, policy: str, at: Sequence[str]) -> l
     kernels = [_Kernel("", Sites(function, policy), []) for function in launched]
     for request in dict.fromkeys(at):
         owner = next((k for k in kernels if k.found.holds(request)), kernels[0])
-        site = owner.found.at(request)
-        if any(other.name == site.name for other in owner.chosen):
-            raise PtxspliceError(f"{site.name} is named twice", hint="list its registers together")
-        owner.chosen.append(site)
+        for site in owner.found.requested(request):
+            if any(other.name == site.name for other in owner.chosen):
+                raise PtxspliceError(f"{site.name} is named twice", hint="name each line once")
+            owner.chosen.append(site)
     if len(with_phases := [kernel for kernel in kernels if kernel.found.names]) > 1:
         for kernel in with_phases:
             kernel.prefix = f"{kernel.found.function.name}:"
     return [kernel for kernel in kernels if kernel.found.names or kernel.chosen] or kernels[:1]
+
+
+def _fits(kernels: Sequence[_Kernel], dump: Dump) -> bool:
+    """Whether a dump's phases have the sizes of these, as they do if both are grouped alike."""
+    sites = (
+        (k.prefix, site)
+        for k in kernels
+        if k.found.names
+        for site in k.found.choose(None, one_by_one=True)
+    )
+    stored = ((dump.sites.get(prefix + site.name), site) for prefix, site in sites)
+    return all(held.data.shape[-1] == site.words for held, site in stored if held)
 
 
 def _choose(

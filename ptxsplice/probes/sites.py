@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ptxsplice.analysis.cfg import ENDS, JUMPS
@@ -16,8 +16,10 @@ from ptxsplice.dump.layout import MOST_LINES, Layout, words_of
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Register, leaves
 from ptxsplice.ir.printer import show
+from ptxsplice.ir.sourcelines import SourceRange, inlining, instructions_on
 from ptxsplice.isa.matrix import matrix_op
 from ptxsplice.probes import cut_notes
+from ptxsplice.probes.line_values import line_values
 from ptxsplice.probes.phase_map import PhaseMap, map_phases
 from ptxsplice.probes.points import Namer, Part, Point, Tap, named_point, parts_of_operand
 from ptxsplice.source import PtxspliceError, Span, Unsupported
@@ -110,7 +112,7 @@ class Sites:
             raise PtxspliceError(
                 f"{self.function.name} has no mma of its own and no probe markers",
                 self.function.span,
-                hint=f"{way}, or name registers with --at L120:%r5,%r6",
+                hint=f"{way}, or name values with --at kernel.py:20..31 or --at L120:%r5,%r6",
             )
         sites = []
         for name in names.select(self.names, self._without_lines(phases)):
@@ -124,16 +126,50 @@ class Sites:
 
     def holds(self, request: str) -> bool:
         """Whether the line that `at` would be asked for lies in the function or a callee."""
+        if lines := _source_lines(request)[0]:
+            code = (i for each in self._functions for i in each.body.instructions)
+            return any(lines.covers(inlining(each)) for each in code)
         found = _AT.fullmatch(request)
         line = int(found[1]) if found else 0
         return any(each.span.line <= line <= each.span.last_line for each in self._functions)
+
+    def requested(self, request: str) -> list[ProbeSite]:
+        """The sites of `L120:%r5`, of `k.py:20:%r5`, or of all that `k.py:20..31` computes."""
+        lines, named = _source_lines(request)
+        if lines is None:
+            return [self.at(request)]
+        having = [
+            function
+            for function in self._functions
+            if any(lines.covers(inlining(each)) for each in function.body.instructions)
+        ]
+        last = instructions_on((having or self._functions)[-1], lines)[-1]
+        if named:
+            return [self.at(f"L{last.last_line}:{named}")]
+        sites, seen = [], Counter[str]()
+        for name, point, statements in (v for f in having for v in line_values(f, lines)):
+            seen[name] += 1
+            layout = _described(Layout(), point, statements)
+            title = name if seen[name] == 1 else f"{name}#{seen[name]}"
+            sites.append(ProbeSite(title, layout, [Part(range(layout.words), [point])]))
+        if not sites:
+            raise PtxspliceError(
+                f"{lines} computes only addresses, conditions or a wgmma's sums",
+                last.span,
+                hint="choose more lines, or the phase with --phases",
+            )
+        return sites
+
+    def has_mma_on(self, lines: SourceRange) -> bool:
+        return bool(self._with_mma(lambda mma: lines.covers(inlining(mma))))
 
     def at(self, request: str) -> ProbeSite:
         """`L120:%r5,%f1..%f8`: those registers, once the statement on that line has run."""
         found = _AT.fullmatch(request)
         if found is None:
             raise PtxspliceError(
-                f"{request!r} names no registers at a line", hint="write it as L120:%r5,%f1..%f8"
+                f"{request!r} names no registers at a line",
+                hint="write L120:%r5,%f1..%f8, or kernel.py:20..31",
             )
         function, instruction = self._statement_on(int(found[1]))
         span = instruction.span
@@ -147,19 +183,25 @@ class Sites:
 
     def _without_lines(self, phases: str | Iterable[str] | None) -> str | Iterable[str]:
         """A region of lines stands for the phases that have an mma in it."""
-        found = _LINES.fullmatch(phases) if isinstance(phases, str) else None
-        if found is None:
+        if not isinstance(phases, str):
             return "all" if phases is None else phases
-        first, last = int(found[1]), int(found[2] or found[1])
-        inside = [
-            name
-            for name, (phase, taps) in self._phases.items()
-            for tap in (taps[number] for number in phase.numbers)
-            if tap and first <= tap.mma.last_line and tap.mma.line <= last
-        ]
+        if lines := SourceRange.parse(phases):
+            inside = self._with_mma(lambda mma: lines.covers(inlining(mma)))
+        elif found := _LINES.fullmatch(phases):
+            first, last = int(found[1]), int(found[2] or found[1])
+            inside = self._with_mma(lambda mma: first <= mma.last_line and mma.line <= last)
+        else:
+            return phases
         if not inside:
             raise PtxspliceError(f"no mma lies in {phases}", hint="`ptxsplice phases` gives lines")
-        return dict.fromkeys(inside)
+        return inside
+
+    def _with_mma(self, wanted: Callable[[Instruction], bool]) -> list[str]:
+        return [
+            name
+            for name, (phase, taps) in self._phases.items()
+            if any(tap and wanted(tap.mma) for tap in (taps[number] for number in phase.numbers))
+        ]
 
     def _statement_on(self, line: int) -> tuple[Function, Instruction]:
         statements = [(f, i) for f in self._functions for i in f.body.instructions]
@@ -269,6 +311,16 @@ def _changed(function: Function) -> Unsupported:
 
 def _titles(point: Point) -> list[str]:
     return [show(read.value) for read in point.reads for _ in range(read.words)]
+
+
+def _source_lines(request: str) -> tuple[SourceRange | None, str]:
+    """The lines of `kernel.py:20..31`, and any registers after a further colon."""
+    if _AT.fullmatch(request):
+        return None, ""
+    if lines := SourceRange.parse(request):
+        return lines, ""
+    head, _, named = request.rpartition(":")
+    return SourceRange.parse(head), named
 
 
 def _described(layout: Layout, point: Point, statements: Sequence[Instruction]) -> Layout:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from ptxsplice import ir
 from ptxsplice.analysis.phases import Phase, find_phases
 from ptxsplice.ir.model import Function, Module
+from ptxsplice.recipe.grouping import settled
 from ptxsplice.recipe.model import Recipe
 from ptxsplice.source import PtxspliceError
 from ptxsplice.source.files import StrPath
@@ -15,11 +16,15 @@ _LISTED = 8
 
 
 def open_kernel(
-    recipe: Recipe, module: StrPath | Module | None = None
-) -> tuple[Function, list[Phase]]:
-    """The recipe's entry and its phases. `module` takes the place of the recipe's own."""
+    recipe: Recipe, module: StrPath | Module | None = None, dump: StrPath | None = None
+) -> tuple[Recipe, Function, list[Phase]]:
+    """The recipe with its policy settled, its entry and its phases.
+
+    `module` and `dump` take the place of the recipe's own.
+    """
     where = recipe.resolve(recipe.module) if module is None else module
     function = ir.open_function(where, recipe.entry)
+    recipe = settled(recipe, function, dump)
     phases = find_phases(function, recipe.policy)
     if differences := list(_differences(recipe, phases)):
         if len(differences) > _LISTED:
@@ -30,7 +35,7 @@ def open_kernel(
             hint="`ptxsplice phases` shows its structure; mend the regions and callees, then the "
             "expected figures",
         )
-    return function, phases
+    return recipe, function, phases
 
 
 def _differences(recipe: Recipe, phases: Sequence[Phase]) -> Iterator[str]:

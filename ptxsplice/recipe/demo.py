@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from ptxsplice.analysis.explain import explain_phases
-from ptxsplice.analysis.explain.model import Report
+from ptxsplice.analysis.explain import Report, explain_phases
 from ptxsplice.recipe.loading import load_recipe
 from ptxsplice.recipe.model import Recipe
 from ptxsplice.recipe.verification import Verification

@@ -25,7 +25,7 @@ _PATH = (str, os.PathLike)
 class Cut:
     """One region, and what replaces it: exactly one of `callee`, `extern` and `outline`."""
 
-    region: str  # all, P7, P7..P12, E7, loop:P7, head, tail, body, start..P3 or P7..end
+    region: str  # all, P7, P7..P12, E7, loop:P7, tail, body, P7..end, kernel.py:20..31, ...
     _: KW_ONLY
     callee: StrPath | None = None  # CUDA source or PTX, linked in
     extern: str | None = None  # the name of a function that is only declared
@@ -51,7 +51,8 @@ class Cut:
         if not is_anchored(self.region):
             raise PtxspliceError(
                 f"a recipe cannot cut the region {self.region!r}",
-                hint="name it by phases, as in P7, P7..P12 or tail: lines move with each version",
+                hint="name it by phases or by source, as in P7..P12, tail or kernel.py:20..31: "
+                "lines of PTX move with each version",
             )
         if (self.callee is not None) + (self.extern is not None) + self.outline != 1:
             raise PtxspliceError(
@@ -78,6 +79,7 @@ class Rewrite:
     pattern: str
     _: KW_ONLY
     count: int  # how many must match
+    region: str | None = None  # only there: kernel.py:20..31, or any region of a Cut
     call: str | None = None  # a function that takes the sources and returns the destination
     snippet: str | None = None  # PTX text
     callee: StrPath | None = None  # CUDA source or PTX that defines `call`; else it is declared
@@ -87,7 +89,7 @@ class Rewrite:
     def __post_init__(self) -> None:
         _require("Rewrite", self, pattern=str, count=int, inline=bool)
         _require_list("Rewrite", "drops", self.drops, str)
-        _allow("Rewrite", self, call=str, snippet=str, callee=_PATH)
+        _allow("Rewrite", self, region=str, call=str, snippet=str, callee=_PATH)
         if (self.call is None) == (self.snippet is None):
             raise PtxspliceError(
                 f"the rewrite of {self.pattern} needs exactly one replacement",

@@ -39,7 +39,7 @@ def record_layer(
     """
     recipe = load_recipe(layer)
     recipe = recipe if blocks is None else replace(recipe, blocks=blocks)
-    function, _ = open_kernel(recipe, module)
+    recipe, function, _ = open_kernel(recipe, module)
     plan, path = plan_of(recipe, function), dump_path(recipe, output)
     protect_inputs(path, _inputs(recipe, function))
     if output is None and backend.lower() == "cpu" and _is_from_a_card(path):

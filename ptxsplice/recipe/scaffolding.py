@@ -100,7 +100,7 @@ def renew(layer: Layer, *, language: str | None = None, compile: bool = False) -
     callee's PTX is stored beside it, where `verify` finds it on a machine without NVRTC.
     """
     recipe = load_recipe(layer)
-    function, _ = open_kernel(recipe)
+    recipe, function, _ = open_kernel(recipe)
     calls = list(callees(recipe, interfaces(recipe, function)))
     texts: dict[Path, str] = {}
     for _, source, abi, _ in calls:

@@ -21,6 +21,7 @@ from ptxsplice.rewrite.checks import checked
 from ptxsplice.rewrite.edits import placed
 from ptxsplice.rewrite.inlining import inlined
 from ptxsplice.rewrite.interface import Abi
+from ptxsplice.rewrite.region import named_by
 from ptxsplice.source import Edit, Span
 from ptxsplice.source.files import StrPath, write_text
 
@@ -74,7 +75,7 @@ class Spliced:
 def splice(layer: Layer, module: StrPath | Module | None = None) -> Spliced:
     """Do what a recipe says. `module` takes the place of the recipe's own."""
     recipe = load_recipe(layer)
-    function, _ = open_kernel(recipe, module)
+    recipe, function, _ = open_kernel(recipe, module)
     return apply(recipe, function, interfaces(recipe, function))
 
 
@@ -136,6 +137,7 @@ def apply(
             snippet=each.snippet,
             dialect=recipe.dialect,
             skip=abis,
+            among=named_by(function, each.region, recipe.policy) if each.region else None,
         )
         edits += rewritten.edits
         spans = [match.span for match in rewritten.matches]

@@ -76,7 +76,7 @@ def verify(
         )
     recipe = load_recipe(layer)
     recipe = recipe if blocks is None else replace(recipe, blocks=blocks)
-    function, phases = open_kernel(recipe, module)
+    recipe, function, phases = open_kernel(recipe, module, dump)
     wanted = select(phases, phase) if phase else phases
     spliced = apply(recipe, function, interfaces(recipe, function), wanted if phase else None)
     _require_definitions(spliced)

@@ -51,8 +51,9 @@ def rewrite(
     snippet: str | None = None,
     dialect: str = "ptx",
     skip: Sequence[Abi] = (),
+    among: Sequence[Instruction] | None = None,
 ) -> Rewritten:
-    """Replace the `count` instructions that match, outside the regions of `skip`.
+    """Replace the `count` instructions that match, `among` some and outside the regions of `skip`.
 
     A pattern is a dotted opcode. An instruction matches if it has that name and those modifiers,
     in any order but for types; `*` stands for any text within one word. A call takes the sources,
@@ -63,7 +64,7 @@ def rewrite(
         raise PtxspliceError(f"the rewrite of {pattern} needs either a call or a snippet")
     outside = [
         each
-        for each in function.body.instructions
+        for each in (function.body.instructions if among is None else among)
         if not any(abi.region.holds(each.index) for abi in skip)
     ]
     found = [each for each in outside if matches(pattern, each.opcode.text)]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.phases import Phase, find_phases
 from ptxsplice.ir.model import Function, Instruction, Scope
+from ptxsplice.ir.sourcelines import SourceRange, inlining, instructions_on
 from ptxsplice.rewrite.legality import Legality
 from ptxsplice.source import PtxspliceError, Span
 
@@ -18,7 +19,7 @@ _ANCHORED = re.compile(rf"{_ANCHOR}(?:\.\.{_ANCHOR})?")
 _REGION = re.compile(rf"({_END})(?:\.\.({_END}|\d{{1,12}}))?")
 _FORMS = (
     "write all, P7, P7..P12 or lines L120..L480; also E7 (the code after P7), between:P7, "
-    "loop:P7, head, tail, body, start..P3 or P7..end"
+    "loop:P7, head, tail, body, start..P3 or P7..end; or lines of source, as kernel.py:20..31"
 )
 
 
@@ -50,8 +51,8 @@ class Region:
 
 
 def is_anchored(text: str) -> bool:
-    """Whether a region is named by phases alone, and so survives a change of line numbers."""
-    return _ANCHORED.fullmatch(_plain(text)) is not None
+    """Whether a region is named by phases or source, and so survives new lines of PTX."""
+    return SourceRange.parse(text) is not None or _ANCHORED.fullmatch(_plain(text)) is not None
 
 
 def _plain(text: str) -> str:
@@ -61,9 +62,31 @@ def _plain(text: str) -> str:
 def resolve(function: Function, text: str, policy: str = "dataflow") -> Region:
     """The smallest legal region around the one named.
 
-    One named by phases is widened as far as it takes. One named by lines is widened out of loops
-    and scopes, but refused where it has a side entry or cuts through a wgmma in flight.
+    One named by phases or source is widened as far as it takes. One named by lines of PTX is
+    widened out of loops and scopes, but refused where it has a side entry or cuts through a wgmma
+    in flight.
     """
+    named = named_by(function, text, policy)
+    first, stop = named[0].index, named[-1].index + 1
+    notes = _other_lines(function.body.instructions[first:stop], text)
+    legality = Legality(flow(function))
+    first, stop, reasons = legality.widen(first, stop)
+    span, scope = legality.text_of(first, stop)
+    region = Region(function, text, first, stop, span, scope, (*notes, *(r.text for r in reasons)))
+    refused = [reason for reason in reasons if reason.refusable]
+    if refused and not is_anchored(text):
+        raise PtxspliceError(
+            f"the region {text} cannot be cut: {refused[0].text}",
+            refused[0].at.span,
+            hint=f"the nearest legal region is {_nearest(legality, region)}",
+        )
+    return region
+
+
+def named_by(function: Function, text: str, policy: str = "dataflow") -> list[Instruction]:
+    """Just the instructions that a region's name stands for, in the order of the text."""
+    if lines := SourceRange.parse(text):
+        return instructions_on(function, lines)
     match = _REGION.fullmatch(_plain(text))
     if not match:
         raise PtxspliceError(f"{text!r} is not a region", hint=_FORMS)
@@ -76,18 +99,17 @@ def resolve(function: Function, text: str, policy: str = "dataflow") -> Region:
             hint="name its start first; the function has lines "
             f"L{function.span.line}..L{function.span.last_line}",
         )
-    legality = Legality(flow(function))
-    first, stop, reasons = legality.widen(first, stop)
-    span, scope = legality.text_of(first, stop)
-    region = Region(function, text, first, stop, span, scope, tuple(r.text for r in reasons))
-    refused = [reason for reason in reasons if reason.refusable]
-    if refused and not is_anchored(text):
-        raise PtxspliceError(
-            f"the region {text} cannot be cut: {refused[0].text}",
-            refused[0].at.span,
-            hint=f"the nearest legal region is {_nearest(legality, region)}",
-        )
-    return region
+    return function.body.instructions[first:stop]
+
+
+def _other_lines(instructions: list[Instruction], text: str) -> list[str]:
+    """A compiler interleaves the code of a source's lines, and a region is one stretch."""
+    if not (lines := SourceRange.parse(text)):
+        return []
+    frames = [each for each in map(inlining, instructions) if not lines.covers(each)]
+    others = sorted({f.line for each in frames for f in each[-1:] if lines.names(f.file)})
+    listed = ", ".join(map(str, others[:12])) + ", ..." * (len(others) > 12)
+    return [f"code from line{'s' * (len(others) > 1)} {listed} lies in between"] if others else []
 
 
 def _nearest(legality: Legality, region: Region) -> str:

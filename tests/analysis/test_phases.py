@@ -170,7 +170,7 @@ def test_a_scoped_name_is_another_register():
 
 @pytest.mark.parametrize(
     ("line", "message"),
-    [(MMA + " {%d0, %d1}, {%a0};", "at least 4 operands"), ("mma.sync %d0;", "a shape")],
+    [(MMA + " {%d0, %d1}, {%a0};", "takes 4 operands"), ("mma.sync %d0;", "no form")],
 )
 def test_a_malformed_mma_is_located(line, message):
     with pytest.raises(PtxspliceError, match=f":7:1: .*{message}"):

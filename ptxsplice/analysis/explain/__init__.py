@@ -3,20 +3,38 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
+from dataclasses import dataclass
+from typing import Any
 
-from ptxsplice.analysis.explain.model import Explanation, Lines, LoopFacts, Report
-from ptxsplice.analysis.explain.origins import OriginFinder
-from ptxsplice.analysis.explain.stretches import describe_stretch, group_epilogues
+from ptxsplice.analysis.explain import loops, page, stretches
+from ptxsplice.analysis.explain.document import document
+from ptxsplice.analysis.explain.model import Explanation, Findings, Role, Stretch
 from ptxsplice.analysis.flow import Flow, flow
+from ptxsplice.analysis.origins.finder import OriginFinder
+from ptxsplice.analysis.origins.model import Origin
 from ptxsplice.analysis.phases import Phase, find_phases, select
+from ptxsplice.analysis.roles import Roles
 from ptxsplice.ir import Function, Module, open_function
 from ptxsplice.ir.operands import leaves
+from ptxsplice.ir.sourcelines import source_line
 from ptxsplice.source import PtxspliceError
 from ptxsplice.source.files import StrPath
 from ptxsplice.source.heap import collector_paused
 
 __all__ = ["Report", "explain_phases"]
+
+
+@dataclass(frozen=True, slots=True)
+class Report(Findings):
+    """A function's phases, explained."""
+
+    def to_json(self) -> dict[str, Any]:
+        """The document that `phases --json` prints."""
+        return document(self)
+
+    def write_html(self, path: StrPath) -> None:
+        """Draw the kernel as one self-contained page."""
+        page.write_html(self, path)
 
 
 def explain_phases(
@@ -28,7 +46,7 @@ def explain_phases(
 ) -> Report:
     """Find and explain the phases of a function, or of an entry of a module, file or folder.
 
-    `phases`, as in `P7..P12`, keeps only some.
+    `phases`, as in `P7..P12` or `kernel.py:20..31`, keeps only some.
     """
     with collector_paused():
         function = kernel if isinstance(kernel, Function) else open_function(kernel, entry)
@@ -37,61 +55,55 @@ def explain_phases(
         facts = flow(function)
         if not found:
             return Report(function, policy, None, (), (), _notes(facts))
-        stops = [phase.first.index for phase in found[1:]] + [len(facts.instructions)]
-        after = [
-            describe_stretch(facts, phase.last.index + 1, stop)
-            for phase, stop in zip(found, stops, strict=True)
-        ]
-        epilogues = group_epilogues([phase.name for phase in found], after)
+        roles, finder = Roles(facts.cfg), OriginFinder(facts, [phase.mma for phase in found])
+        parts = stretches.divide(facts, roles, found)
+
+        def stretch(owner: int) -> Stretch:
+            return stretches.describe_stretch(facts, finder, parts.get(owner, []))
+
+        after = [stretch(place) for place in range(len(found))]
+        epilogues = stretches.group_epilogues([phase.name for phase in found], after)
         group = {name: epilogue.name for epilogue in epilogues for name in epilogue.phases}
-        finder, explanations = OriginFinder(facts, found), []
-        for phase, stretch in zip(found, after, strict=True):
-            if phase in chosen:
-                origins = finder.of_phase(phase)
-                waits = tuple(wait.line for wait in facts.in_flight.waits(phase.mma))
-                loop = _loop(facts, phase)
-                explanations.append(
-                    Explanation(phase, loop, origins, waits, stretch, group.get(phase.name))
-                )
+        explanations = tuple(
+            Explanation(
+                phase,
+                loops.loop_around(facts, roles, phase),
+                _origins(finder, phase),
+                tuple(wait.line for wait in facts.in_flight.waits(phase.mma)),
+                code,
+                group.get(phase.name),
+                next(filter(None, map(source_line, phase.mma)), None),
+                loops.conditional(facts, phase),
+            )
+            for phase, code in zip(found, after, strict=True)
+            if phase in chosen
+        )
         used = {explanation.epilogue for explanation in explanations}
         return Report(
             function,
             policy,
-            describe_stretch(facts, 0, found[0].first.index),
-            tuple(explanations),
+            stretch(stretches.BEFORE),
+            explanations,
             tuple(epilogue for epilogue in epilogues if epilogue.name in used),
             _notes(facts),
+            stretch(stretches.ELSEWHERE),
         )
 
 
-def _loop(facts: Flow, phase: Phase) -> LoopFacts | None:
-    """The innermost loop that holds most of a phase's mma."""
-    cfg = facts.cfg
-    homes = Counter(cfg.loop_of(cfg.block_at[mma.index]) for mma in phase.mma)
-    loop = max(filter(None, homes), key=lambda loop: (loop.depth, homes[loop]), default=None)
-    if loop is None:
-        return None
-    ends = facts.instructions[loop.first], facts.instructions[loop.stop - 1]
-    passes = facts.addresses().passes(loop)
-    whole = homes[loop] == len(phase.mma)
-    return LoopFacts(
-        Lines(ends[0].line, ends[1].last_line),
-        loop.depth,
-        passes[0] if passes and passes[1] else None,
-        any(
-            cfg.loop_of(cfg.block_at[mma.index]) is loop
-            for chain in phase.chains
-            for mma in chain.carried
-        ),
-        whole,
-    )
+def _origins(finder: OriginFinder, phase: Phase) -> dict[Role, tuple[Origin, ...]]:
+    first_steps = list(dict.fromkeys(chain.steps[0] for chain in phase.chains))
+    return {
+        "a": finder.factor(phase.mma, "a"),
+        "b": finder.factor(phase.mma, "b"),
+        "c": finder.addend(first_steps, phase.first.index),
+    }
 
 
 def _notes(facts: Flow) -> tuple[str, ...]:
     """Tensor-core work that a reader might look for among the phases."""
     notes = []
     rare = [i for i in facts.instructions if i.opcode.name in ("tcgen05", "call")]
-    if blackwell := [i for i in rare if "mma" in i.opcode.modifiers]:
+    if blackwell := [i for i in rare if i.operation.name.startswith("tcgen05.mma")]:
         notes.append(
             f"{len(blackwell)} tcgen05.mma, from line {blackwell[0].line}, accumulate in tensor "
             "memory, not in registers, and are in no phase"

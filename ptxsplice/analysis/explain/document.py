@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ptxsplice.analysis.explain.model import Explanation, Lines, Origin, Report, Stretch
+from ptxsplice.analysis.explain.model import Explanation, Findings, Stretch
+from ptxsplice.analysis.origins.model import Lines, Origin
 from ptxsplice.binary.demangle import readable
 
 
-def document(report: Report) -> dict[str, Any]:
+def document(report: Findings) -> dict[str, Any]:
     function = report.function
     return {
         "entry": function.name,
@@ -17,6 +18,7 @@ def document(report: Report) -> dict[str, Any]:
         "policy": report.policy,
         "phases": [_phase(explanation) for explanation in report.explanations],
         "prologue": report.prologue and _stretch(report.prologue),
+        "elsewhere": report.elsewhere and _stretch(report.elsewhere),
         "epilogues": [{"name": e.name, "phases": list(e.phases)} for e in report.epilogues],
         "notes": list(report.notes),
     }
@@ -34,6 +36,9 @@ def _phase(explanation: Explanation) -> dict[str, Any]:
         "m": phase.m,
         "n": phase.n,
         "k": phase.k,
+        "source": explanation.source and explanation.source.to_json(),
+        "parameters": {"a": explanation.parameters("a"), "b": explanation.parameters("b")},
+        "conditional": explanation.conditional,
         "family": op.family,
         "shape": op.shape,
         "types": {"a": op.a_type, "b": op.b_type, "c": op.c_type, "d": op.d_type},
@@ -47,6 +52,8 @@ def _phase(explanation: Explanation) -> dict[str, Any]:
             "depth": loop.depth,
             "passes": loop.passes,
             "accumulates": loop.accumulates,
+            "always": loop.always,
+            "k": loop.k,
         },
         **{role: list(map(_origin, origins)) for role, origins in explanation.origins.items()},
         "waits": list(explanation.waits),
@@ -62,14 +69,30 @@ def _origin(origin: Origin) -> dict[str, Any]:
         fields["base"] = origin.base
     if origin.lines:
         fields |= {"address": origin.address, "loads": origin.loads, **_lines(origin.lines)}
+    if origin.only_converted:
+        fields["only_converted"] = True
+    if origin.pointers:
+        fields["parameters"] = sorted({pointer.index for pointer in origin.pointers})
+        fields["indirect"] = any(pointer.indirect for pointer in origin.pointers)
+        fields["tensor_map"] = origin.tensor_map
     if origin.stored_at:
         sources = list(map(_origin, origin.stored_from))
-        fields["stored"] = {**_lines(origin.stored_at), "from": sources}
+        fields["stored"] = {
+            **_lines(origin.stored_at),
+            "from": sources,
+            "sure": origin.surely_stored,
+        }
     return fields
 
 
 def _stretch(stretch: Stretch) -> dict[str, Any]:
-    return {**_lines(stretch.lines), "work": stretch.work, "stores": list(stretch.writes)}
+    parts = [_lines(lines) for lines in stretch.spans]
+    return {
+        **_lines(stretch.lines),
+        "parts": parts,
+        "work": stretch.work,
+        "stores": list(stretch.writes),
+    }
 
 
 def _lines(lines: Lines | None) -> dict[str, int | None]:

@@ -3,37 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
+from ptxsplice.analysis.origins.model import Lines, Origin, loaded_through
 from ptxsplice.analysis.phases import Phase
 from ptxsplice.ir.model import Function
-from ptxsplice.source.files import StrPath
-
-
-class Lines(NamedTuple):
-    first: int
-    last: int
-
-    def __str__(self) -> str:
-        return f"{self.first}..{self.last}" if self.last != self.first else str(self.first)
-
-
-@dataclass(frozen=True, slots=True)
-class Origin:
-    """One place that an operand's values come from."""
-
-    # zero, constant, undefined, phase, parameter, earlier (not followed), or a memory space.
-    kind: str
-    computed: bool = False  # there is arithmetic on the way, not only copies
-    phase: str | None = None
-    previous_pass: bool = False  # that phase's result from the last time round a loop
-    base: str | None = None  # the parameter or variable that is read
-    address: str | None = None  # of the first load
-    loads: int = 0
-    lines: Lines | None = None  # of the loads
-    # For shared memory: the nearest earlier stores that may overlap, and what they store.
-    stored_at: Lines | None = None
-    stored_from: tuple[Origin, ...] = ()
+from ptxsplice.ir.sourcelines import SourceLine
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,17 +18,23 @@ class LoopFacts:
     passes: int | None  # where that is a constant
     accumulates: bool  # each pass adds to the one before: K runs over the loop
     whole: bool  # all of the phase's mma are inside
+    always: bool = True  # every pass runs all of those mma, and none starts the sums anew
+    k: int | None = None  # of the whole loop, where that is proved
 
 
 @dataclass(frozen=True, slots=True)
 class Stretch:
-    """Code between phases."""
+    """Code that is in no phase."""
 
-    first: int  # instruction indices
-    stop: int
-    lines: Lines | None  # None if it is empty
+    parts: tuple[range, ...]  # of instruction indices, in the order of the text
+    spans: tuple[Lines, ...]  # the lines of each part
     work: dict[str, dict[str, int]]  # by kind of work, then by opcode: how many
     writes: tuple[str, ...]  # where in memory it stores
+
+    @property
+    def lines(self) -> Lines | None:
+        """From its first line to its last; None if it is empty."""
+        return Lines(self.spans[0].first, self.spans[-1].last) if self.spans else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,13 +55,19 @@ class Explanation:
     loop: LoopFacts | None
     origins: dict[Role, tuple[Origin, ...]]
     waits: tuple[int, ...]  # for wgmma, the lines of the waits that complete it
-    after: Stretch  # up to the next phase, or the end
+    after: Stretch  # what the same warps run up to their next phase, or to their end
     epilogue: str | None  # the name of its group; None where `after` is only glue
+    source: SourceLine | None = None  # of its first mma that has one
+    conditional: int = 0  # how many of its mma do not run whenever the others do
+
+    def parameters(self, role: Role) -> list[int]:
+        """The indices of the parameters from whose memory an operand is loaded."""
+        return sorted({pointer.index for pointer in loaded_through(self.origins[role])})
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
-    """A function's phases, explained."""
+class Findings:
+    """All that a Report says."""
 
     function: Function
     policy: str
@@ -88,19 +75,8 @@ class Report:
     explanations: tuple[Explanation, ...]
     epilogues: tuple[Epilogue, ...]
     notes: tuple[str, ...]  # tensor-core work that is in no phase
+    elsewhere: Stretch | None = None  # code that neither leads to a phase nor follows one
 
     @property
     def phases(self) -> list[Phase]:
         return [explanation.phase for explanation in self.explanations]
-
-    def to_json(self) -> dict[str, Any]:
-        """The document that `phases --json` prints."""
-        from ptxsplice.analysis.explain.document import document
-
-        return document(self)
-
-    def write_html(self, path: StrPath) -> None:
-        """Draw the kernel as one self-contained page."""
-        from ptxsplice.analysis.explain.page import write_html
-
-        write_html(self, path)

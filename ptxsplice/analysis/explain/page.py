@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ptxsplice.analysis.explain import wording
-from ptxsplice.analysis.explain.model import Lines, Origin, Report, Stretch
+from ptxsplice.analysis.explain.model import Findings, Stretch
+from ptxsplice.analysis.origins.model import Lines, Origin
 from ptxsplice.analysis.phases import Phase
 from ptxsplice.ir.model import Instruction
 from ptxsplice.source.files import StrPath, write_text
@@ -16,6 +17,7 @@ from ptxsplice.source.pages import render_page
 _FEW_PHASES = 12  # up to so many, the overview's rows are roomy
 _LANE = 13  # pixels between arrows that run side by side
 _MOST_LANES = 14
+_ARROWS_AN_OPERAND = 3  # a residual stream has one from every earlier phase
 _PORTS = {"a": 0.2, "b": 0.38, "c": 0.56}  # how far down its row an arrow ends
 _OUTLET = 0.84  # and starts
 
@@ -49,14 +51,14 @@ class Listing(NamedTuple):
     parts: list[tuple[str, bool]]  # text, and whether it is an mma
 
 
-def write_html(report: Report, path: StrPath) -> None:
+def write_html(report: Findings, path: StrPath) -> None:
     """Draw the phases, the data that flows between them, and the PTX behind each."""
     instructions = report.function.body.instructions
 
-    def listing(code: Phase | Stretch) -> Listing:
+    def listings(code: Phase | Stretch) -> list[Listing]:
         if isinstance(code, Phase):
-            return _listing(code.first, code.last, code.mma)
-        return _listing(instructions[code.first], instructions[code.stop - 1], ())
+            return [_listing(code.first, code.last, code.mma)]
+        return [_listing(instructions[part[0]], instructions[part[-1]], ()) for part in code.parts]
 
     arrows = _in_lanes(list(_arrows(report)))
     page = render_page(
@@ -64,7 +66,7 @@ def write_html(report: Report, path: StrPath) -> None:
         report=report,
         say=wording,
         Lines=Lines,
-        listing=listing,
+        listings=listings,
         arrows=arrows,
         gutter=34 + _LANE * max((arrow.lane for arrow in arrows), default=-2),
         row=56 if len(report.explanations) <= _FEW_PHASES else 34,
@@ -75,17 +77,24 @@ def write_html(report: Report, path: StrPath) -> None:
     write_text(path, page, inputs=[report.function.module.source.name])
 
 
-def _arrows(report: Report) -> Iterator[Arrow]:
+def _arrows(report: Findings) -> Iterator[Arrow]:
     rows = {e.phase.name: number for number, e in enumerate(report.explanations)}
     for target, explanation in enumerate(report.explanations):
         for role, origins in explanation.origins.items():
             sources: list[tuple[Origin, bool]] = [(origin, False) for origin in origins]
-            sources += [(stored, True) for origin in origins for stored in origin.stored_from]
+            sources += [
+                (stored, True) for o in origins if o.surely_stored for stored in o.stored_from
+            ]
+            arrows = {}
             for origin, staged in sources:
                 if origin.phase in rows:
                     label = f"{role.upper()} of {explanation.phase.name}: {wording.origin(origin)}"
                     label += ", through shared memory" * staged
-                    yield Arrow(rows[origin.phase], target, role, staged, label)
+                    arrows[origin.phase, staged] = Arrow(
+                        rows[origin.phase], target, role, staged, label
+                    )
+            nearest = sorted(arrows.values(), key=lambda arrow: abs(arrow.target - arrow.source))
+            yield from nearest[:_ARROWS_AN_OPERAND]
 
 
 def _in_lanes(arrows: list[Arrow]) -> list[Arrow]:

@@ -6,9 +6,16 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 
-from ptxsplice import isa
-from ptxsplice.analysis.explain.model import Epilogue, Lines, Stretch
+from ptxsplice.analysis.cfg import Block
+from ptxsplice.analysis.explain.model import Epilogue, Stretch
 from ptxsplice.analysis.flow import Flow
+from ptxsplice.analysis.origins.finder import OriginFinder
+from ptxsplice.analysis.origins.model import Lines
+from ptxsplice.analysis.origins.staging import map_operand
+from ptxsplice.analysis.phases import Phase
+from ptxsplice.analysis.roles import Roles
+from ptxsplice.ir.model import Instruction
+from ptxsplice.isa import Operation
 
 GLUE = "moves and integer work"
 # In the order of reporting. Loads serve the next phase, so they do not tell epilogues apart.
@@ -21,53 +28,116 @@ _TELLING = (
     "stores",
     "calls",
 )
-_KINDS = (*_TELLING, "copies", "loads", "waits", "branches", GLUE)
-_FLOATS = frozenset({"f16", "f16x2", "bf16", "bf16x2", "tf32", "f32", "f32x2", "f64"})
+_KINDS = (*_TELLING, "copies", "loads", "tensor maps", "waits", "branches", GLUE)
 _SPECIAL = frozenset({"ex2", "lg2", "rcp", "rsqrt", "sqrt", "sin", "cos", "tanh", "div"})
 _PLACES = 4  # how many of the places that a stretch stores to are named
+BEFORE, ELSEWHERE = -1, -2
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _kind(opcode: str) -> str:
-    row, words = isa.known(opcode), opcode.split(".")
-    assert row is not None
-    if row.flow:
-        return "calls" if row.flow == "call" else "branches"
-    if row.sync:
-        return "barriers" if row.sync in ("barrier", "cluster", "warp", "mbarrier") else "waits"
-    if row.stores:
-        return "copies" if row.loads and not row.atomic else "stores"
-    if row.loads:
+def _kind(operation: Operation) -> str:
+    name = operation.name
+    if operation.flow:
+        return "calls" if operation.flow == "call" else "branches"
+    if name.startswith("tensormap"):
+        return "tensor maps"
+    if name.startswith(("cp.", "st.async")) and operation.stores and "mbarrier" not in name:
+        return "copies"
+    if operation.sync:
+        return (
+            "barriers" if operation.sync in ("barrier", "cluster", "warp", "mbarrier") else "waits"
+        )
+    if operation.space == "param" and operation.stores:
+        return GLUE  # a call's argument
+    if operation.stores:
+        return "stores"
+    if operation.loads:
         return "loads"
-    if row.collective:
+    if operation.collective and name not in ("setmaxnreg", "elect"):
         return "shuffles"
-    if _FLOATS.isdisjoint(words) or words[0] in ("mov", "selp"):
-        return "conversions" if row.name == "cvt.pack" else GLUE
-    if words[0] == "cvt":
+    if not any(each.floating for each in operation.types) or name in ("mov", "selp"):
+        return "conversions" if name == "cvt.pack" else GLUE
+    if name == "cvt":
         return "conversions"
-    return "special functions" if words[0] in _SPECIAL else "arithmetic"
+    return "special functions" if name in _SPECIAL else "arithmetic"
 
 
-def describe_stretch(flow: Flow, first: int, stop: int) -> Stretch:
-    """The instructions first..stop-1, counted by kind of work and by opcode."""
-    instructions = flow.instructions[first:stop]
+def divide(flow: Flow, roles: Roles, phases: Sequence[Phase]) -> dict[int, list[range]]:
+    """The code outside the phases, by the place of the latest phase that its warps may have run.
+
+    Code that follows no phase is under BEFORE if it leads to one, and else under ELSEWHERE.
+    """
+    cfg = flow.cfg
+    held = {mma.index: place for place, phase in enumerate(phases) for mma in phase.mma}
+    in_phases = {i for phase in phases for i in range(phase.first.index, phase.last.index + 1)}
+    leading = _leading_to(roles, {cfg.block_at[index] for index in held})
+    at_end: dict[Block, int] = {}  # the latest mma on the way there
+    owners: dict[int, int] = {}
+    for block in cfg.order:
+        sources = list(block.predecessors)
+        for source in block.predecessors:  # a loop that tests at its top is left after its body
+            left = set(cfg.loops_around(source)) - set(cfg.loops_around(block))
+            sources += [end for loop in left - roles.dispatch_loops for end in loop.latches]
+        earlier = [at_end[source] for source in sources if source in at_end]
+        latest = max(earlier, key=cfg.position.__getitem__, default=None)
+        for index in range(block.first, block.stop):
+            latest = index if index in held else latest
+            if index not in in_phases:
+                unowned = BEFORE if block in leading else ELSEWHERE
+                owners[index] = unowned if latest is None else held[latest]
+        if latest is not None:
+            at_end[block] = latest
+    parts: dict[int, list[range]] = {}
+    for index, owner in sorted(owners.items()):
+        runs = parts.setdefault(owner, [])
+        runs.append(
+            range(runs.pop().start if runs and runs[-1].stop == index else index, index + 1)
+        )
+    return parts
+
+
+def _leading_to(roles: Roles, targets: set[Block]) -> set[Block]:
+    found, work = set(targets), list(targets)
+    for block in work:
+        for source in block.predecessors:
+            if source not in found and block in roles.successors(source):
+                found.add(source)
+                work.append(source)
+    return found
+
+
+def describe_stretch(flow: Flow, finder: OriginFinder, parts: Sequence[range]) -> Stretch:
+    """Some instructions, counted by kind of work and by opcode."""
+    code = flow.instructions
+    instructions = [code[index] for part in parts for index in part]
     work: dict[str, dict[str, int]] = {kind: {} for kind in _KINDS}
-    for opcode, count in Counter([i.opcode.text for i in instructions]).items():
-        work[_kind(opcode)][opcode] = count
-    storing = work["stores"].keys() | work["copies"].keys()
-    stores = [i.index for i in instructions if i.opcode.text in storing] if storing else []
-    lines = Lines(instructions[0].line, instructions[-1].last_line) if instructions else None
-    return Stretch(first, stop, lines, {k: v for k, v in work.items() if v}, _places(flow, stores))
+    for operation, count in Counter([each.operation for each in instructions]).items():
+        work[_kind(operation)][operation.text] = count
+    stores = [each for each in instructions if _kind(each.operation) in ("stores", "copies")]
+    spans = tuple(Lines(code[part[0]].line, code[part[-1]].last_line) for part in parts)
+    done = {kind: opcodes for kind, opcodes in work.items() if opcodes}
+    return Stretch(tuple(parts), spans, done, _places(flow, finder, stores))
 
 
-def _places(flow: Flow, stores: list[int]) -> tuple[str, ...]:
+def _places(flow: Flow, finder: OriginFinder, stores: list[Instruction]) -> tuple[str, ...]:
     """The first address stored to in each parameter or variable."""
     places: dict[object, str] = {}
-    for index in stores:
-        space, _, address, *_ = flow.addresses().accesses(index, bound=False)[-1]
-        key = space, address and address.base
-        if key not in places and space != "param":
-            places[key] = f"{space} memory" + (f" at {address}" if address else "")
+    for store in stores:
+        space, _, address, *_ = flow.addresses().accesses(store.index, bound=False)[-1]
+        if target := store.named.get("destination"):
+            space = store.operation.space
+            address = (
+                None
+                if target is map_operand(store)
+                else flow.addresses().forms.at(store.index, target)
+            )
+        where = f" at {address}" if address else ""
+        key: object = address and address.base
+        if space == "global" and not key and (target := target or store.named.get("address")):
+            key = finder.pointers(store, target)
+            if key and not any(each.indirect for each in key):
+                where = f" of {' or '.join(each.name for each in key)}"
+        places.setdefault((space, key or None), f"{space} memory{where}")
     named = tuple(places.values())
     more = len(named) - _PLACES
     return named if more <= 0 else (*named[:_PLACES], f"{more} more")

@@ -3,21 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 
 from ptxsplice.analysis.explain import wording
-from ptxsplice.analysis.explain.model import Explanation, Report
+from ptxsplice.analysis.explain.model import Explanation, Findings
+from ptxsplice.analysis.explain.stretches import GLUE
 
 HEADING = ("phase", "lines", "mma", "chains", "MxNxK", "types", "loop", "A", "B", "C", "then")
 
 
-def headline(report: Report) -> str:
+def headline(report: Findings) -> str:
     notes = "".join(f"\nnote: {note}" for note in report.notes)
     return f"{wording.title(report)}: {wording.summary(report)}{notes}"
 
 
-def rows(report: Report) -> Iterator[tuple[object, ...]]:
+def heading(report: Findings) -> tuple[str, ...]:
+    return (*HEADING, "source") if _has_sources(report) else HEADING
+
+
+def _has_sources(report: Findings) -> bool:
+    return any(explanation.source for explanation in report.explanations)
+
+
+def rows(report: Findings) -> Iterator[tuple[object, ...]]:
+    has_sources = _has_sources(report)
     for explanation in report.explanations:
-        phase = explanation.phase
+        phase, source = explanation.phase, explanation.source
+        place = f"{PurePath(source.file).name}:{source.line}" if source else "-"
         yield (
             phase.name,
             f"{phase.first_line}..{phase.last_line}",
@@ -28,22 +40,30 @@ def rows(report: Report) -> Iterator[tuple[object, ...]]:
             explanation.loop.lines if explanation.loop else "-",
             *map(wording.cell, explanation.origins.values()),
             explanation.epilogue or "-",
+            *[place] * has_sources,
         )
 
 
-def paragraphs(report: Report) -> Iterator[str]:
+def paragraphs(report: Findings) -> Iterator[str]:
     if report.prologue and report.prologue.lines:
         writes = _each("stores", report.prologue.writes)
         yield _paragraph(f"Before the first phase, {wording.stretch(report.prologue)}", writes)
     for explanation in report.explanations:
         phase = explanation.phase
         yield _paragraph(f"{phase.name}: {wording.gemm(phase)}", _facts(explanation))
+    if report.elsewhere and report.elsewhere.work.keys() - {GLUE, "branches"}:
+        writes = _each("stores", report.elsewhere.writes)
+        yield _paragraph(f"On paths with no phase, {wording.stretch(report.elsewhere)}", writes)
     for epilogue in report.epilogues:
         head = f"{epilogue.name}: after {wording.phase_list(epilogue.phases)}"
         yield _paragraph(head, wording.work(epilogue.work))
 
 
 def _facts(explanation: Explanation) -> Iterator[tuple[str, str]]:
+    if explanation.source:
+        yield "source", explanation.source.shown()
+    if explanation.conditional:
+        yield "note", wording.conditional(explanation)
     if explanation.loop:
         yield "loop", wording.loop(explanation.loop, explanation.phase)
     for role, origins in explanation.origins.items():

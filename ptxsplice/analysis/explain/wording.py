@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from ptxsplice.analysis.explain.model import Explanation, Lines, LoopFacts, Origin, Report, Stretch
+from ptxsplice.analysis.explain.model import Explanation, Findings, LoopFacts, Stretch
 from ptxsplice.analysis.explain.stretches import GLUE
-from ptxsplice.analysis.phases import Phase
+from ptxsplice.analysis.origins.model import Lines, Origin, loaded_through
+from ptxsplice.analysis.phases import Phase, op_of
 from ptxsplice.binary.demangle import short
 
 _WORDS = {
     "zero": "zero",
     "constant": "a constant",
     "undefined": "a register that may be unset, or is a .reg parameter",
+    "call": "the result of a call",
     "earlier": "earlier values, not followed",
 }
 _NAMED_IN_A_CELL = 3
 _BASE_WIDTH = 20
 _OPCODES_A_KIND = 6
+_MOST_LISTED = 6
 
 
 def counted(number: int, noun: str) -> str:
@@ -28,12 +31,12 @@ def lines(span: Lines) -> str:
     return f"line{'s' * (span.first != span.last)} {span}"
 
 
-def summary(report: Report) -> str:
+def summary(report: Findings) -> str:
     mma = sum(len(explanation.phase.mma) for explanation in report.explanations)
     return f"{counted(len(report.explanations), 'phase')}, {mma} mma" if mma else "no phases"
 
 
-def title(report: Report) -> str:
+def title(report: Findings) -> str:
     return short(report.function.name, 160)
 
 
@@ -42,18 +45,26 @@ def shape(phase: Phase) -> str:
 
 
 def types(phase: Phase) -> str:
-    op = phase.op
-    return f"{op.a_type} x {op.b_type} -> {op.d_type}"
+    return ", ".join(f"{a} x {b} -> {d}" for a, b, d in _each(phase, "a_type", "b_type", "d_type"))
+
+
+def _each(phase: Phase, *fields: str) -> list[tuple[object, ...]]:
+    """The different values that the phase's instructions have for some fields."""
+    ops = dict.fromkeys(map(op_of, phase.mma))
+    return list(dict.fromkeys(tuple(getattr(op, field) for field in fields) for op in ops))
 
 
 def gemm(phase: Phase) -> str:
     """The shape, and how the instructions make it up."""
     op, steps = phase.op, sorted({len(chain.steps) for chain in phase.chains})
     each = counted(steps[0], "k-step") if len(steps) == 1 else f"{steps[0]} to {steps[-1]} k-steps"
-    parts = f"{each} of {'sparse ' * (op.sparse and op.family == 'wgmma')}{op.family} {op.shape}"
+    forms = " and ".join(f"{family} {shape}" for family, shape in _each(phase, "family", "shape"))
+    parts = f"{each} of {'sparse ' * (op.sparse and op.family == 'wgmma')}{forms}"
     if phase.m is None or phase.n is None:
         return f"no full grid: {counted(len(phase.chains), 'chain')}, {parts}"
     who = "warpgroup" if op.family == "wgmma" else "warp"
+    if (op.family, op.shape, op.a_type) == ("mma", "m8n8k4", "f16"):
+        who = "quarter of a warp"
     tiles = f"{phase.m // op.m} x {phase.n // op.n} tiles"
     return f"M={phase.m} N={phase.n} K={phase.k} for each {who}: {tiles}, {parts}"
 
@@ -64,11 +75,12 @@ def loop(facts: LoopFacts, phase: Phase) -> str:
         parts.append(f"inside {counted(facts.depth - 1, 'other loop')}")
     if facts.passes:
         parts.append(counted(facts.passes, "pass"))
-    if facts.accumulates:
-        total = (
-            f", to K={phase.k * facts.passes}" if facts.whole and phase.k and facts.passes else ""
-        )
-        parts.append(f"each pass adds to the last{total}")
+    if facts.accumulates and facts.always:
+        parts.append("each pass adds to the last" + f", to K={facts.k}" * bool(facts.k))
+    elif facts.accumulates:
+        parts.append("a pass may add to the last")
+    elif not facts.always:
+        parts.append("a pass may skip mma")
     if not facts.whole:
         parts.append("with more of the phase's mma outside it")
     return ", ".join(parts)
@@ -79,7 +91,8 @@ def merged(origins: Sequence[Origin]) -> list[Origin]:
     alike = [o for o in origins if o.phase and o.computed and not o.previous_pass]
     if len(alike) <= _NAMED_IN_A_CELL:
         return list(origins)
-    names = phase_list([o.phase for o in alike if o.phase])
+    runs = phase_list([o.phase for o in alike if o.phase]).split(", ")
+    names = ", ".join(["earlier phases"] * (len(runs) > _MOST_LISTED) + runs[-_MOST_LISTED:])
     return [Origin("phases", True, names), *(o for o in origins if o not in alike)]
 
 
@@ -99,18 +112,47 @@ def origin(found: Origin) -> str:
             if found.kind not in ("texture", "surface")
             else f"a {found.kind}"
         )
-        text += f" at {found.address}" if found.address else ""
+        if found.pointers and not (found.address or "").startswith(str(found.base)):
+            text += f" {_through(found)}"
+        elif found.address:
+            text += f" at {found.address}"
         how = counted(found.loads, "load") if found.loads else "by descriptor"
         text += f" ({how}, {lines(found.lines)})" if found.lines else ""
-    return "computed from " * found.computed + text
+    return ("converted from " if found.only_converted else "computed from " * found.computed) + text
+
+
+def _through(found: Origin) -> str:
+    if any(pointer.indirect for pointer in found.pointers):
+        return f"at an address that is read through {found.base}"
+    return f"of {found.base}"
 
 
 def staging(found: Origin) -> str | None:
+    """What was stored in shared memory, where an origin is that."""
     if found.stored_at is None:
-        return None
-    names = _briefly(found.stored_from, spaces=False)
-    sources = ", ".join([name for name in names if name not in _WORDS] or names)
-    return f"last stored at {lines(found.stored_at)}" + f", from {sources}" * bool(sources)
+        return "what is stored there is not known" if found.kind == "shared" else None
+    names = list(dict.fromkeys(_stored(found.stored_from)))
+    names = [name for name in names if name != "zero"] or names
+    if len(names) > _MOST_LISTED:
+        names = ["...", *names[-_MOST_LISTED:]]
+    verb = "last stored" if found.surely_stored else "an address is not known; perhaps stored"
+    return f"{verb} at {lines(found.stored_at)}" + f", from {', '.join(names)}" * bool(names)
+
+
+def _stored(origins: Iterable[Origin], computed: bool = False) -> Iterator[str]:
+    for found in origins:
+        is_computed = computed or (found.computed and not found.only_converted)
+        if found.phase:
+            yield found.phase + "'" * found.previous_pass
+        elif found.stored_from and found.surely_stored:
+            yield from _stored(found.stored_from, is_computed)
+        elif found.kind in ("zero", "constant", "call", "earlier"):
+            yield origin(found)
+        elif found.kind != "undefined":
+            name = found.base or f"{found.kind} memory"
+            if any(pointer.indirect for pointer in found.pointers):
+                name = f"an address read through {name}"
+            yield name + " by a tensor map" * found.tensor_map + " (computed)" * is_computed
 
 
 def _briefly(origins: Iterable[Origin], spaces: bool) -> list[str]:
@@ -130,18 +172,21 @@ def cell(origins: Sequence[Origin]) -> str:
     names = _briefly(origins, spaces=True)
     names = [name for name in names if name != "parameter"] or names  # a scale is no source
     shown = names if len(names) <= _NAMED_IN_A_CELL else ["...", *names[-_NAMED_IN_A_CELL:]]
-    return ",".join(shown) or "-"
+    return ",".join(shown) or "?"
 
 
 def behind(origins: Sequence[Origin], space: str) -> str:
     """What one memory space of a cell holds: the source of what was stored, else its base."""
     for found in origins:
         if found.kind == space:
-            # The latest phase, else memory: a parameter's own value is a scale at most.
-            phases = [each for each in reversed(found.stored_from) if each.phase]
-            rest = sorted(found.stored_from, key=lambda each: each.kind == "parameter")
-            stored = [name for name in _briefly(phases + rest, False) if name not in _WORDS]
-            return f"from {stored[0]}" if stored else (found.base or "")[:_BASE_WIDTH]
+            # The latest phase, else the one parameter that it is loaded through.
+            phases = [each for each in found.stored_from if each.phase and found.surely_stored]
+            names = _briefly(phases[-1:], False) or sorted(
+                {p.name for p in loaded_through([found])}
+            )
+            if found.stored_at and len(names) == 1:
+                return f"from {names[0]}"
+            return (found.base or "")[:_BASE_WIDTH]
     return ""
 
 
@@ -169,7 +214,19 @@ def stretch(code: Stretch) -> str:
         for kind, opcodes in code.work.items()
         if kind != GLUE
     ]
-    return f"{lines(code.lines)}: " + (", ".join(totals) or f"only {GLUE}")
+    return f"{spans(code)}: " + (", ".join(totals) or f"only {GLUE}")
+
+
+def spans(code: Stretch) -> str:
+    first, *others = code.spans
+    more = f" and {len(others) - _MOST_LISTED} more" * (len(others) > _MOST_LISTED)
+    head = f"lines {first}" if others else lines(first)
+    return ", ".join([head, *map(str, others[:_MOST_LISTED])]) + more
+
+
+def conditional(explanation: Explanation) -> str:
+    count, total = explanation.conditional, len(explanation.phase.mma)
+    return f"{count} of its {total} mma may not run; the shape counts each that adds to a sum"
 
 
 def _noun(kind: str, count: int) -> str:

@@ -184,10 +184,10 @@ class _Splitter:
         return sum(self._trace.previous.get(rank, -1) not in piece for rank in piece)
 
     def _synchronised(self, last: Instruction, first: Instruction) -> bool:
-        between = self._flow.effects[last.index + 1 : first.index]
+        between = (each.operation for each in self._flow.instructions[last.index + 1 : first.index])
         return any(
-            info.sync in _FENCES or info.name in ("wgmma.commit_group", "wgmma.wait_group")
-            for _, _, info in between
+            each.sync in _FENCES or each.name in ("wgmma.commit_group", "wgmma.wait_group")
+            for each in between
         )
 
     def _feeding_run(self, mma: Instruction) -> int:
@@ -201,7 +201,7 @@ class _Splitter:
             if (writer := value.instruction) in self._trace.rank:
                 assert writer is not None
                 latest = max(latest, self._run_of[self._trace.rank[writer]])
-            elif writer is not None and not flow.effects[writer.index].info.loads:
+            elif writer is not None and not writer.operation.loads:
                 reads = flow.effects[writer.index].reads
                 sources += [flow.reaching.before(writer.index, register) for register in reads]
             if len(work) < _SEARCH_BUDGET:

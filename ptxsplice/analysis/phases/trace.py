@@ -8,13 +8,11 @@ from itertools import count
 from ptxsplice.analysis.conditions import truth
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.numbering import items
+from ptxsplice.analysis.origins.walk import CARRIED
 from ptxsplice.analysis.phases.model import op_of
 from ptxsplice.analysis.reaching import Value
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Register, leaves
-
-# The operands that a carrier hands on unchanged.
-CARRIED = {"mov": slice(1, 2), "selp": slice(1, 3), "slct": slice(1, 3)}
 
 
 def starts_afresh(flow: Flow, mma: Instruction) -> bool:

@@ -1,0 +1,1 @@
+"""Where operands come from: constants, earlier mma, and memory, also by way of shared memory."""
