@@ -51,6 +51,7 @@ class Contents(NamedTuple):
 class Outcome:
     memory: dict[str, Contents]
     evidence: Evidence
+    places: dict[str, tuple[int, int]]  # the address and size of each buffer
     seen: Seen
     earlier: list[dict[str, bytes]]  # a digest of each memory after every launch but the last
 
@@ -68,20 +69,31 @@ class Outcome:
         types = {name: self.memory[name].type for name in names}
         return archive.opened(Result(arrays, replace(self.evidence, types=types)))
 
-    def addressed_like(self, other: Outcome) -> Outcome:
-        """With the other run's bytes wherever neither changed a table of device addresses."""
+    def addressed_like(self, other: Outcome, names: Collection[str]) -> Outcome:
+        """With the other run's address wherever both hold one of the same place in a buffer."""
         memory = dict(self.memory)
-        for name in memory.keys() & other.memory.keys():
-            own, theirs = memory[name], other.memory[name]
-            if own.written or theirs.written:
-                before, after, their_before, their_after = (
-                    elements.as_bytes(each) for each in (*own[1:3], *theirs[1:3])
-                )
-                moved = (before != their_before) & (after == before) & (their_after == their_before)
-                if moved.any():
-                    merged = np.where(moved, their_after, after).view(own.after.dtype)
-                    memory[name] = own._replace(after=merged.reshape(own.after.shape))
+        for name in names if self.places != other.places else ():
+            after = memory[name].after.copy()
+            own, theirs = _words(after), _words(other.memory[name].after)
+            differing = np.flatnonzero(own != theirs)
+            for buffer, (base, size) in self.places.items():
+                offsets = own[differing] - np.uint64(base)
+                alike = offsets == theirs[differing] - np.uint64(other.places[buffer][0])
+                moved = differing[alike & (offsets <= size)]
+                own[moved] = theirs[moved]
+            memory[name] = memory[name]._replace(after=after)
         return replace(self, memory=memory)
+
+    def holds_addresses(self) -> bool:
+        """Whether any memory that the run changed may hold an address in a buffer."""
+        words = [
+            _words(each.after) for each in self.memory.values() if each.after is not each.before
+        ]
+        return any(
+            (each - np.uint64(base) <= size).any()
+            for each in words
+            for base, size in self.places.values()
+        )
 
 
 class Runner(NamedTuple):
@@ -103,6 +115,8 @@ class Runner(NamedTuple):
         except PtxspliceError:
             self._run(unmarked)  # the kernel's own fault reads better without the marks
             raise
+        if marked.holds_addresses():  # the marks' own variable has moved the buffers
+            return replace(self._run(unmarked), seen=marked.seen)
         digest = hashlib.sha256(plan.open_module().text.encode()).hexdigest()
         return replace(marked, evidence=replace(marked.evidence, module=digest))
 
@@ -121,7 +135,8 @@ class Runner(NamedTuple):
             for name, type, after in self.arrays(session):
                 after = before[name] if _same(after, before[name]) else after
                 memory[name] = Contents(type, before[name], after, self._stored(session, name))
-            return Outcome(memory, session.evidence(), tally.read(session.device), earlier)
+            places = {b.name: (session.address(b.name), b.size) for b in session.plan.buffers}
+            return Outcome(memory, session.evidence(), places, tally.read(session.device), earlier)
 
     def arrays(self, session: Session) -> Iterator[tuple[str, str, Array]]:
         """Each resident in its own type, and so each buffer without its residents."""
@@ -161,6 +176,12 @@ class Runner(NamedTuple):
 
 def _same(one: Array, other: Array) -> bool:
     return np.array_equal(elements.as_bytes(one), elements.as_bytes(other))
+
+
+def _words(data: Array) -> NDArray[np.uint64]:
+    """A view of its aligned 64-bit words."""
+    raw = elements.as_bytes(data)
+    return raw[: len(raw) // 8 * 8].view("<u8")
 
 
 def _digest(data: Array) -> bytes:

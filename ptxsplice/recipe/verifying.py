@@ -230,7 +230,7 @@ def _add_memory(trial: Trial, findings: _Findings, original: Outcome | None, por
         findings.found = port.dump([each.name for each in trial.plan.outputs])
         return
     names = trial.compared_memory(original, port)
-    findings.found = port.addressed_like(original).dump(names)
+    findings.found = port.addressed_like(original, names).dump(names)
     outputs = original.dump(names).outputs | recorded
     findings.expected = replace(findings.expected, outputs=outputs)
     findings.gaps += (f"{name}: the recipe ignores it" for name in trial.recipe.ignore)

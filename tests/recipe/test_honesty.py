@@ -376,3 +376,26 @@ def test_a_recipe_names_its_return_space_by_either_word(tmp_path):
         cuts = [Cut("E1", outline=True, **{word: "spare"})]
         recipe = layer(tmp_path, "xor.b32 %r4, %r4, 1;", before=before, cuts=cuts, block=[64])
         assert verify(recipe, fresh=True).spliced.abis[0].shared.variable.name == "spare"
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_stored_address_is_judged_by_what_it_points_to(tmp_path, backend):
+    """The snippet's variable moves every buffer of the spliced kernel."""
+    region = (
+        "and.b64 %d1, %d1, -8; xor.b64 %d2, %d0, 0; and.b64 %d2, %d2, -8; st.global.u64 [%d1], %d2;"
+    )
+    for step, passes in ((0, True), (8, False)):
+        snippet = f"ld.global.u32 %r3, [total]; cvt.u64.u32 $0, %r3; add.u64 $0, $0, {step};"
+        recipe = rewritten(tmp_path, region, "xor", snippet + "add.u64 $0, $0, $1;")
+        found = verify(recipe, fresh=True, backend=backend)
+        assert (found.passed, found.outputs) == (passes, ("out", "scratch"))
+
+
+def test_an_output_of_addresses_equals_its_dump(tmp_path):
+    region = "and.b64 %d1, %d1, -8; and.b64 %d2, %d0, -8; st.global.u64 [%d1], %d2;"
+    recipe = layer(tmp_path, region, scratch=Buffer("scratch", "u64", [64], output=True))
+    text = re.sub(r"mma[^;]*;|add.u32 %r8.*|@!%p st.*", "", (tmp_path / "k.ptx").read_text())
+    (tmp_path / "k.ptx").write_text(text)
+    recipe = replace(recipe, cuts=[Cut("body", outline=True)])
+    record_layer(recipe)
+    assert verify(recipe)
