@@ -46,7 +46,7 @@ def first_edition(abi: Abi, window: Window | None) -> str:
 
 def _header(abi: Abi, language: str, window: Window | None, first_edition: bool) -> str:
     _check(abi, language)
-    probes = _probes(abi)
+    probes = probed_phases(abi)
     given, taken = members.inputs(abi), members.outputs(abi, [*probes.values()])
     withheld = members.withheld(abi)
     typed = Views.none(given, taken) if first_edition else _views(abi)
@@ -77,7 +77,7 @@ def _header(abi: Abi, language: str, window: Window | None, first_edition: bool)
 def skeleton(abi: Abi, language: str = "cuda") -> str:
     """A callee that compiles, returns zeros and probes each phase."""
     _check(abi, language)
-    probes = _probes(abi)
+    probes = probed_phases(abi)
     typed = _views(abi)
     results = [view.member for view in typed.taken]
     return render(
@@ -104,7 +104,7 @@ def constants_fingerprint(abi: Abi) -> str:
     works out itself, the layouts of what is not passed, and the meaning of each exit code."""
     known = [(k.member.name, k.member.type, k.code, k.operands) for k in members.known(abi)]
     typed = _views(abi)
-    types = [*members.withheld(abi).types, *_probes(abi).values(), *typed.types]
+    types = [*members.withheld(abi).types, *probed_phases(abi).values(), *typed.types]
     parts = [[part.name for part in view.parts] for view in (*typed.given, *typed.taken)]
     layouts = [(kind.name, kind.element, kind.registers, kind.extents, kind.maps) for kind in types]
     return _digest(known, layouts, parts, [each.kind for each in abi.exits])
@@ -133,11 +133,15 @@ def render(template: str, **values: object) -> str:
     return environment.get_template(template).render(values)
 
 
-def _check(abi: Abi, language: str) -> None:
+def require_language(language: str) -> None:
     if language not in LANGUAGES:
         raise PtxspliceError(
             f"there is no language {language!r}", hint=suggest(language, LANGUAGES)
         )
+
+
+def _check(abi: Abi, language: str) -> None:
+    require_language(language)
     names.require_identifier(abi.name)
     slots = (*abi.prototype.arguments, *abi.prototype.results)
     if abi.function.module.address_size != 64 or any(slot.size > 8 for slot in slots):
@@ -153,13 +157,13 @@ def _check(abi: Abi, language: str) -> None:
 
 
 def _views(abi: Abi) -> Views:
-    probes = [*_probes(abi).values()]
+    probes = [*probed_phases(abi).values()]
     given, taken = members.inputs(abi), members.outputs(abi, probes)
     declared = [*given.types, *members.withheld(abi).types, *probes, *taken.types]
     return views(abi, given, taken, declared)
 
 
-def _probes(abi: Abi) -> dict[str, FragmentType]:
+def probed_phases(abi: Abi) -> dict[str, FragmentType]:
     """The accumulators of each phase that is completed inside the region."""
     found = {}
     for phase in abi.phases:

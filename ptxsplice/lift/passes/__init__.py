@@ -1,0 +1,1 @@
+"""The passes, one to a file. `lift.pipeline` calls them in order."""

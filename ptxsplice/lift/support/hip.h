@@ -1,0 +1,1 @@
+#error "this version of the header has no HIP side"
