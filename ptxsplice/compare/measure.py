@@ -139,11 +139,14 @@ def _first_of_probe(pair: Pair, tolerance: Tolerance) -> Difference:
     element *= all(written)
     grid = matrices.grid_of(pair.layout)
     row, column = grid.position(warp, lane, start + element) if grid else (None, None)
+    line = pair.layout.writer_of(word)
+    source = pair.layout.source_of(line)
     place = Difference(
         *(pair.name, pair.block_number(block), warp, visit, lane, word, row, column, index),
         block_xyz=pair.block_xyz(block),
         register_name=pair.layout.registers[word] if pair.layout.registers else None,
-        line=pair.layout.writer_of(word),
+        line=line,
+        source=source and {"file": source.file, "line": source.line, "text": source.text},
         element=element if run.type else None,
     )
     a = run.a[start + element] if written[0] else None

@@ -95,6 +95,7 @@ class Difference:
     b: float | None = None
     a_bits: str | None = None  # None where that side wrote nothing
     b_bits: str | None = None
+    source: dict[str, str | int] | None = None  # the `file`, `line` and `text` of the user's source
 
 
 @dataclass

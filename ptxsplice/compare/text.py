@@ -21,6 +21,7 @@ def describe(comparison: Outcome, every_site: bool = False) -> str:
         if first.index is not None:
             ending = f", in the result of line {first.line}" if first.line else ""
             lines += ["", f"first difference: {first.site}{ending}", f"  {place(first)}"]
+            lines += [f"  {source(first)}"] * bool(first.source)
             values = value(first.a, first.a_bits), value(first.b, first.b_bits)
             for label, shown, name in zip("AB", values, comparison.names, strict=True):
                 lines.append(f"  {label}  {shown:<{max(map(len, values))}}  {name}")
@@ -68,6 +69,11 @@ def _how(comparison: Outcome) -> str:
         how = "bit for bit"
     partial = any("only_blocks" in evidence for evidence in comparison.evidence)
     return how + ", where written" * partial
+
+
+def source(first: Difference) -> str:
+    """`kernel.py:17: acc += tl.dot(a, b)`; empty where it is not known."""
+    return "{file}:{line}: {text}".format(**first.source).removesuffix(": ") if first.source else ""
 
 
 def place(first: Difference) -> str:

@@ -16,7 +16,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxsplice.dump.layout import WARP, Layout, Tile
+from ptxsplice.dump.layout import WARP, Layout, Tile, Written
 from ptxsplice.dump.members import Arrays, read_arrays
 from ptxsplice.dump.model import Contents, Site
 from ptxsplice.numerics import formats
@@ -217,6 +217,7 @@ def _layout(stated: dict[str, Any]) -> Layout:
         str(stated["operand"]),
         tuple(Tile(str(opcode), int(row), int(column)) for opcode, row, column in stated["tiles"]),
         tuple((int(line), str(text)) for line, text in stated["lines"]),
+        tuple(Written(int(a), str(b), int(c), str(d)) for a, b, c, d in stated.get("sources", ())),
     )
 
 

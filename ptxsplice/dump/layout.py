@@ -33,6 +33,15 @@ class Tile(NamedTuple):
         return fragment(op, operand)
 
 
+class Written(NamedTuple):
+    """The line of the user's source that some PTX came from."""
+
+    ptx_line: int  # the first of the site's lines that it holds for
+    file: str
+    line: int
+    text: str  # empty if the file was not there
+
+
 @dataclass(frozen=True)
 class Layout:
     """Every field may be empty: a bare array says nothing about itself."""
@@ -42,6 +51,7 @@ class Layout:
     operand: str = ""  # a, b, c or d
     tiles: tuple[Tile, ...] = ()  # in the order of their words
     lines: tuple[tuple[int, str], ...] = ()  # the PTX behind the site: line number and text
+    sources: tuple[Written, ...] = ()  # in the order of the PTX
 
     @classmethod
     def of_tiles(cls, operand: str, tiles: Sequence[Tile]) -> Layout:
@@ -72,6 +82,11 @@ class Layout:
         results = ((line, text.partition("}")[0].partition("{")[2]) for line, text in self.lines)
         lines = [line for line, held in results if name in held.replace(",", " ").split()]
         return lines[-1] if lines and len(self.lines) < MOST_LINES else None
+
+    def source_of(self, ptx_line: int | None) -> Written | None:
+        """That of one of the site's lines, or by default of its first."""
+        earlier = [each for each in self.sources if each.ptx_line <= (ptx_line or 0)]
+        return earlier[-1] if earlier else next(iter(self.sources), None)
 
     def runs(self, words: int) -> list[tuple[slice, str]]:
         """The stretches of words that share a type, which is "" where it is unknown."""

@@ -21,6 +21,7 @@ from ptxsplice.emulator.memory.regions import DeviceMemory, Region
 from ptxsplice.emulator.memory.shared import SharedMemory
 from ptxsplice.emulator.program import Program
 from ptxsplice.emulator.values import EVERY, NONE, Array, any_lane, as_mask, simplified
+from ptxsplice.ir.sourcelines import source_line_at
 from ptxsplice.plan.device import Dim3
 from ptxsplice.source import Fault, Span
 
@@ -145,7 +146,11 @@ class Batch:
 
     def fault(self, finding: Finding) -> Fault:
         message = self.describe(finding, self.span)
-        return Fault(message, self.span, hint=finding.hint, kind=finding.kind)
+        fault = Fault(message, self.span, hint=finding.hint, kind=finding.kind)
+        module = self.launch.program.entry.module
+        if self.span.source is module.source and (own := source_line_at(module, self.span.line)):
+            fault.excerpt = f"{fault.excerpt}\nline {self.span.line} is {own.shown()}"
+        return fault
 
     def describe(self, finding: Finding, span: Span) -> str:
         block, warp, lane = finding.place

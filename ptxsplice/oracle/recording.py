@@ -103,7 +103,9 @@ def record(
                 build.stores_undefined = True
             sites, result = _run_all(kernels, builds, control, backend, model, visits)
     if not source:
-        sites = {n: replace(s, layout=replace(s.layout, lines=())) for n, s in sites.items()}
+        sites = {
+            n: replace(s, layout=replace(s.layout, lines=(), sources=())) for n, s in sites.items()
+        }
     evidence = _evidence(plan, kernels, result, control is not None, absent) | {"fault": fault}
     if reference is not None:
         _require_same_inputs(reference, evidence)

@@ -6,17 +6,18 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from ptxsplice.analysis.cfg import ENDS, JUMPS
 from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.numbering import items
 from ptxsplice.analysis.phases import find_phases, op_of
 from ptxsplice.dump import names
-from ptxsplice.dump.layout import MOST_LINES, Layout, words_of
+from ptxsplice.dump.layout import MOST_LINES, Layout, Written, words_of
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Register, leaves
 from ptxsplice.ir.printer import show
-from ptxsplice.ir.sourcelines import SourceRange, inlining, instructions_on
+from ptxsplice.ir.sourcelines import SourceRange, inlining, instructions_on, source_line
 from ptxsplice.isa.matrix import matrix_op
 from ptxsplice.probes import cut_notes
 from ptxsplice.probes.line_values import line_values
@@ -281,7 +282,7 @@ class Sites:
         }
         statements = [tap.mma for number in found.numbers if (tap := taps[number])]
         titles = tuple(held[column] for column in range(layout.words))
-        return ProbeSite(name, replace(layout, registers=titles, lines=_lines(statements)), parts)
+        return ProbeSite(name, _located(replace(layout, registers=titles), statements), parts)
 
     def _marked(self, name: str, layout: Layout) -> ProbeSite:
         points = []
@@ -330,11 +331,18 @@ def _described(layout: Layout, point: Point, statements: Sequence[Instruction]) 
         type = read.value.type if isinstance(read.value, Register) else "b32"
         types += [_ELEMENTS.get(type, "" if re.fullmatch(r"b\d+", type) else type)] * read.words
     known = layout.types or tuple(types)
-    return replace(layout, types=known, registers=tuple(_titles(point)), lines=_lines(statements))
+    return _located(replace(layout, types=known, registers=tuple(_titles(point))), statements)
 
 
-def _lines(statements: Sequence[Instruction]) -> tuple[tuple[int, str], ...]:
-    return tuple((i.line, " ".join(i.span.text.split())) for i in statements[:MOST_LINES])
+def _located(layout: Layout, statements: Sequence[Instruction]) -> Layout:
+    kept = statements[:MOST_LINES]
+    lines = tuple((each.line, " ".join(each.span.text.split())) for each in kept)
+    sources = tuple(
+        Written(next(run).line, source.file, source.line, source.text or "")
+        for source, run in groupby(kept, source_line)
+        if source
+    )
+    return replace(layout, lines=lines, sources=sources)
 
 
 def _expand(word: str) -> Iterator[str]:

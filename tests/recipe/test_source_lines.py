@@ -112,3 +112,18 @@ def test_each_of_two_wgmma_products_is_probed_and_cut():
     recipe = ptxsplice.Recipe(module=case / "kernel.ptx", plan=case / "plan.toml", cuts=cuts)
     done = ptxsplice.verify(recipe, fresh=True)
     assert done.passed and done.checked == ["P1", "P2"]
+
+
+def test_a_difference_and_a_fault_show_their_lines(tmp_path):
+    layer = shutil.copytree(SAMPLE, tmp_path / "layer")
+    (layer / "kernel.py").write_text("\n" * 4 + "u = dot(x, <up>)\n\n\nstore(y)\n")
+    ptxsplice.record(layer / "plan.toml", tmp_path / "a.npz")
+    ptxsplice.record(PLAN, tmp_path / "b.npz", module=changed("{%b1}", "{%b0}"))
+    dumps = tmp_path / "a.npz", tmp_path / "b.npz"
+    assert (
+        "  kernel.py:5: u = dot(x, <up>)\n"
+        in cli("compare", *dumps, "--html", layer / "r.html").stdout
+    )
+    assert "dot(x, &lt;up&gt;)" in (layer / "r.html").read_text()
+    (layer / "kernel.ptx").write_text(changed("[%y]", "[%y+4096]").text)
+    assert "is kernel.py:8: store(y)" in cli("run", layer / "plan.toml", "-o", dumps[0]).stderr
