@@ -29,6 +29,7 @@ class Finding(Exception):
         *,
         hint: str,
         kind: str | None = None,
+        span: Span | None = None,
         other: Span | None = None,
     ) -> None:
         super().__init__(what)
@@ -37,6 +38,7 @@ class Finding(Exception):
         self.hint = hint
         self.kind = kind or re.sub(r"\W+", "_", what.lower())  # of the Fault that it becomes
         self.lanes = lanes
+        self.span = span  # if it is not about the instruction being run
         self.other = other  # another instruction that has a part in it
         block, warp, item = first(lanes)[:3]
         # Matrix instructions spread any number of accesses over a warp's lanes.

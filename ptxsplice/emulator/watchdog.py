@@ -53,7 +53,10 @@ class Watchdog:
         elif (self._looping and _is_like(group, self._looping)) or (
             self._changes == self._batch.changes and self._repeats(*groups())
         ):
-            raise self._stuck(group)
+            watch = self._batch.mbarrier_watch
+            if not (watch and watch.unstick()):
+                raise self._stuck(group)
+            self._changes, self._looping = -1, None
 
     def _keep(self, group: Group, runnable: list[Group], blocked: list[Group]) -> None:
         self._next_look *= 2

@@ -174,7 +174,7 @@ def _test(instruction: Instruction, decoder: Decoder) -> Run:
             past = (barrier.phase ^ phase) & 1 != 0 if by_parity else barrier.phase > phase
             passed = as_mask(lanes & past)
             if watch := group.batch.mbarrier_watch:
-                watch.wait(barrier, lanes, passed, group.batch.changes + group.batch.exits)
+                passed = watch.wait(barrier, lanes, passed, group.batch.changes + group.batch.exits)
             if passed is not NONE:
                 group.batch.ordering.acquire(any_lane(passed), barrier.completed)
                 group.batch.shared.reveal(offset, _blocks(passed), barrier.phase)

@@ -170,6 +170,11 @@ class Pass(Phased):
     """A wait succeeds."""
 
 
+@dataclass(slots=True, eq=False)
+class StalePass(Phased):
+    """A wait for the wrong phase goes on, and has learnt nothing."""
+
+
 @dataclass(eq=False)
 class History:
     """What orders the accesses of one batch."""

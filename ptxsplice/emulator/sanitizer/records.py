@@ -95,12 +95,12 @@ class Recorder:
     def _run(self, batch: TracedBatch, record: Record, tick: Callable[[int], None]) -> None:
         heard: dict[tuple[str, Span, Span | None], tuple[str, str, list[int]]] = {}
 
-        def hear(finding: Finding, span: Span | None = None) -> None:
+        def hear(finding: Finding) -> None:
             origins = finding.origins if isinstance(finding, Undefined) else ()
             if suspects := {origin for origin in origins if isinstance(origin, Suspect)}:
                 record.used |= suspects
                 return
-            key = finding.kind, span or batch.span, finding.other
+            key = finding.kind, finding.span or batch.span, finding.other
             if key not in heard:
                 heard[key] = batch.describe(finding, key[1]), finding.hint, []
             blocks, warps, lanes = finding.lanes.shape[:3]
@@ -118,8 +118,8 @@ class Recorder:
         unbalanced = (
             batch.mbarrier_watch.unbalanced(not stuck) if stuck or not record.stopped else []
         )
-        for site, finding in unbalanced:
-            hear(finding, site.instruction.span)
+        for finding in unbalanced:
+            hear(finding)
         if batch.dead_end and not unbalanced:
             hear(batch.dead_end)
         record.printed = batch.printed

@@ -22,6 +22,7 @@ _Event = TypeVar("_Event", bound=events.Sync)
 _WARP_BARRIER = "bar.warp.sync (__syncwarp)"
 _BLOCK_BARRIER = "bar.sync (__syncthreads)"
 _CLUSTER_BARRIER = "barrier.cluster.arrive and .wait (cluster.sync)"
+_EMPTY = "on an mbarrier at which every reader of the stage, in each block it fills, has arrived"
 _VERBS = {
     Role.READ: ("reads", "read"),
     Role.STRONG_READ: ("reads", "read"),
@@ -177,7 +178,10 @@ class Wording:
     def _mbarrier_cure(self, old: _Side, new: _Side) -> str:
         offset = next(o for o, column in old.history.mbarriers.items() if column == old.column)
         place = self._launch.shared_extents.describe(offset).partition(", which")[0]
-        passes = new.events(events.Pass, old.time, new.time) if old.cluster == new.cluster else ()
+        if new.site.asynchronous and new.writes:
+            return f"let the refill wait {_EMPTY}"
+        during = new.events(events.Phased, old.time, new.time) if old.cluster == new.cluster else ()
+        passes = (event for event in during if isinstance(event, (events.Pass, events.StalePass)))
         if passed := [event for event in passes if event.barrier == offset]:
             return (
                 f"the wait of line {self._line(passed[-1])} passed before these bytes counted: "
@@ -221,12 +225,12 @@ def _race(old: _Side, new: _Side, mending: Assumed | None) -> tuple[str, str, st
         )
     if old.site.is_mbarrier:
         earlier = "initialised as an mbarrier" if old.writes else "used as an mbarrier"
-    if new.site.is_mbarrier:
+    if new.site.is_mbarrier or new.role == Role.STRONG_READ and new.site.asynchronous:
         verb = "initialises as an mbarrier" if new.writes else "uses as an mbarrier"
     between = "nothing that orders" if mending or old.block != new.block else "no barrier between"
     detail = f"{subject} {verb} what {other} {earlier} at line {old.line}, with {between} them"
     if old.site.strong and new.site.strong and not (old.site.is_mbarrier or new.site.is_mbarrier):
-        return kind, what, detail, "widen the scope of both to one that holds both threads (.gpu)"
+        return kind, what, detail, "".join(_mend(old, new, Assumed(wide_scopes=True)))
     hint = _order(old, new, mending)
     if not mending and Role.STRONG_WRITE in (old.role, new.role) and not new.site.asynchronous:
         hint += "; if the plain access is meant to overlap the atomic, make it atomic or volatile"
@@ -245,7 +249,7 @@ def _order(old: _Side, new: _Side, mending: Assumed | None) -> str:
         return "give each thread its own address, let only one of them store, or use an atomic"
     hint = f"put {_barrier(old, new)} between the two accesses"
     if new.site.asynchronous and new.writes:
-        return f"{hint}, or let the refill wait on an mbarrier at which every reader has arrived"
+        return f"let the refill wait {_EMPTY}; or {hint}"
     if old.block == new.block and old.warp == new.warp:
         return f"{hint}; shfl, vote and running in step order no memory"
     return hint
@@ -276,7 +280,7 @@ def _mend(old: _Side, new: _Side, mending: Assumed) -> Iterator[str]:
             f"__syncwarp in one warp) between it and line {new.line}"
         )
     if mending.wide_scopes:
-        yield f"a fence or flag has too narrow a scope for these two threads: use .{scope}"
+        yield f"a fence or an atomic has too narrow a scope for these two threads: use .{scope}"
 
 
 def _wgmma_cure(old: _Side, new: _Side, mending: Assumed | None) -> str:
