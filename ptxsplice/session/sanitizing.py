@@ -12,7 +12,8 @@ from ptxsplice.plan.device import Device
 from ptxsplice.session.rounds import Session
 from ptxsplice.source.files import StrPath
 
-_MOST_PLACES = 8
+_MOST_PLACES = 16
+_MOST_APART = 4
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,12 @@ class SanitizerReport:
         """Findings that differ only in their lines of PTX, as in unrolled code, stand together."""
         alike: dict[object, list[SanitizerFinding]] = {}
         for finding in self.findings:
-            key = finding.kind, finding.inlinings
-            alike.setdefault(key if finding.source else finding, []).append(finding)
-        parts = [_with_others(first, others) for first, *others in alike.values()]
+            alike.setdefault((finding.kind, finding.inlinings), []).append(finding)
+        parts = []
+        for first, *others in alike.values():
+            # Without source lines, only their number says that they are copies.
+            apart = first.source is None and len(others) < _MOST_APART
+            parts += map(str, (first, *others)) if apart else [_with_others(first, others)]
         return "\n\n".join([*parts, self._summary()])
 
     def _summary(self) -> str:
@@ -57,7 +61,7 @@ def _with_others(finding: SanitizerFinding, others: list[SanitizerFinding]) -> s
         return str(finding)
     places = [f"{o.line} with {o.other_line}" if o.other_line else str(o.line) for o in others]
     more = f" and {len(places) - _MOST_PLACES} more" * (len(places) > _MOST_PLACES)
-    return f"{finding}\nthe same source also gives: line {', '.join(places[:_MOST_PLACES])}{more}"
+    return f"{finding}\nthe same at line {', '.join(places[:_MOST_PLACES])}{more}"
 
 
 class _SessionOn(Session):

@@ -124,6 +124,8 @@ class AccumulatorWatch:
                     what = "wgmma's operand overwritten before its wait"
                 kind, other = "wgmma_registers_in_flight", flight.instruction.span
                 report(Finding(what, early, detail, hint=hint, kind=kind, other=other))
+                # One wait would serve the accesses that follow as well.
+                self._ended = np.maximum(self._ended, flight.products * early.any(2, keepdims=True))
                 return
 
     def _require_fence(self, registers: Iterable[Register], lanes: Array) -> None:

@@ -133,8 +133,8 @@ class TracedBatch(Batch):
             # The cluster's barrier does not wait for a thread that has exited.
             phase = self.barriers.cluster.completed
             self.trace.sync(events.Arrive, lanes, CLUSTER_BARRIER, phase, True)
-            leaving = np.broadcast_to(lanes, self.shape).reshape(*self.last_exits.shape, -1)
-            self.last_exits[leaving.any(axis=2)] = self.trace.site.number
+        warps = np.broadcast_to(any_lane(lanes), self.shape[:2]).reshape(*self.last_exits.shape, -1)
+        self.last_exits[warps.any(axis=2)] = self.trace.site.number
         super().retire(lanes)
 
     def fault(self, finding: Finding) -> Fault:

@@ -35,6 +35,7 @@ class Cause(IntEnum):
     UNORDERED = 3
     PEER_NOT_STARTED = 4
     PEER_EXITED = 5
+    EXITED = 6  # the block of a bulk copy, before the copy
 
 
 class Hazards(NamedTuple):

@@ -13,7 +13,7 @@ from ptxsplice.emulator.batch import Launch
 from ptxsplice.emulator.clusters import ClusterExtents
 from ptxsplice.emulator.findings import Finding, Undefined
 from ptxsplice.emulator.memory.journal import Journal
-from ptxsplice.emulator.sanitizer import events, peers
+from ptxsplice.emulator.sanitizer import lifetimes
 from ptxsplice.emulator.sanitizer.batches import TracedBatch
 from ptxsplice.emulator.sanitizer.causality import Barriers
 from ptxsplice.emulator.sanitizer.entries import Part
@@ -134,16 +134,14 @@ class Recorder:
         history, accesses = record.history, batch.trace.accesses[SHARED]
         if not accesses:
             return
-        clustered = history.geometry.cluster_blocks > 1
-        if clustered:
-            batch.trace.sync(events.Meet, EVERY, -1, NONE, NONE)
+        batch.trace.meet(-1, EVERY, NONE, NONE)
         barriers = Barriers(history)
         record.models = alike_in_shared(history, accesses, barriers)
         models, members = np.unique(record.models, return_counts=True)
         parts = [Part(index, history, access, models, access.mask) for access in accesses]
         found = list(Judge(self.sites, history.geometry).hazards(parts, barriers.answer))
-        if clustered:
-            found += peers.hazards(history, parts, None if record.stopped else batch.last_exits)
+        exits = None if record.stopped else batch.last_exits
+        found += lifetimes.hazards(history, parts, barriers, exits)
         for hazards in found:
             model = np.searchsorted(models, hazards.second.cluster - history.first)
             record.hazards.append(hazards._replace(weight=hazards.weight * members[model]))

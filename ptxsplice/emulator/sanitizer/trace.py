@@ -51,6 +51,7 @@ class Trace:
         self.doubts = None if doubts is None else dict(doubts)
         self.judged = doubts is None
         self.site: Site  # of the latest instruction that touches or orders memory
+        self.site_number = 0  # its number; a kernel may have none
         self._sites = sites
         self._kept = kept  # buffers whose reads must be kept
         self._issuer: Array | None = None  # the thread whose bulk copy is being made
@@ -61,7 +62,8 @@ class Trace:
         self._collisions: dict[tuple[int, int], bool] = {}
 
     def enter(self, site: Site) -> None:
-        self.site, self._issuer, self._unended = site, None, []
+        self.site, self.site_number = site, site.number
+        self._issuer, self._unended = None, []
 
     def issue(self, thread: int, reads_map: bool = False) -> None:
         """The accesses that follow are those of one thread's bulk copy, or of its tensor map."""
@@ -140,7 +142,7 @@ class Trace:
         self.now += 1
         if self.judged:
             details = tuple(self._lean(d) if isinstance(d, np.ndarray) else d for d in details)
-            event = kind(self.now, self.site.number, self._lean(lanes), *details)
+            event = kind(self.now, self.site_number, self._lean(lanes), *details)
             self.history.syncs.append(event)
 
     def collides(self, offsets: Array, mask: Array) -> bool:

@@ -103,6 +103,7 @@ def _by_lines(hazards: Hazards, recorder: Recorder, judge: Judge) -> Iterator[Ar
     starts = np.flatnonzero(np.diff(keys[:, order], prepend=-1).any(axis=0))
     groups = np.split(order, starts[1:]) if len(order) else []
     moments = second.batch.astype(np.int64) << 32 | second.time
+    moments[hazards.cause >= Cause.PEER_EXITED] += 1 << 62  # these happen at the end
     yield from sorted(groups, key=lambda rows: (moments[rows].min(), first.time[rows[0]]))
 
 

@@ -110,7 +110,7 @@ class Wording:
         elif cause == Cause.READ_ONLY:
             kind, what, detail, hint = _read_only(old)
         elif cause != Cause.UNORDERED:
-            kind, what, detail, hint = _peer(old, new, cause)
+            kind, what, detail, hint = _lifetime(old, new, cause)
         elif old.site.asynchronous and not old.site.reads_map:
             kind, what, detail, hint = self._in_flight(old, new, mending)
         else:
@@ -225,7 +225,7 @@ def _race(old: _Side, new: _Side, mending: Assumed | None) -> tuple[str, str, st
         )
     if old.site.is_mbarrier:
         earlier = "initialised as an mbarrier" if old.writes else "used as an mbarrier"
-    if new.site.is_mbarrier or new.role == Role.STRONG_READ and new.site.asynchronous:
+    if new.site.is_mbarrier or (new.role == Role.STRONG_READ and new.site.asynchronous):
         verb = "initialises as an mbarrier" if new.writes else "uses as an mbarrier"
     between = "nothing that orders" if mending or old.block != new.block else "no barrier between"
     detail = f"{subject} {verb} what {other} {earlier} at line {old.line}, with {between} them"
@@ -322,7 +322,14 @@ def _read_only(old: _Side) -> tuple[str, str, str, str]:
     return "read_only_load", "read-only load of written data", detail, hint
 
 
-def _peer(old: _Side, new: _Side, cause: Cause) -> tuple[str, str, str, str]:
+def _lifetime(old: _Side, new: _Side, cause: Cause) -> tuple[str, str, str, str]:
+    if cause == Cause.EXITED:
+        detail = f"its block exits at line {old.line} with no wait for it, and frees its memory"
+        wait = "wait on its mbarrier"
+        if new.channel is not None:
+            wait = "run cp.async.bulk.commit_group and cp.async.bulk.wait_group.read 0"
+        hint = f"{wait} before the block exits"
+        return "exit_before_copy", f"{new.noun} that may outlast its block", detail, hint
     what = "access to the shared memory of a block of the cluster that may"
     if cause == Cause.PEER_NOT_STARTED:
         hint = f"let all blocks run {_CLUSTER_BARRIER} before the first remote access"

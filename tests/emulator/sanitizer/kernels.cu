@@ -269,8 +269,10 @@ KERNEL(bulk_store) {
     if (T == 0) {
       asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 256;" :: "l"(work + 128 * B + 64 * i), "r"(shared(tile)) : "memory");
       OP("cp.async.bulk.commit_group;");
+      if (bug == 6 && i) return;
       OP("cp.async.bulk.wait_group.read 0;");
     }
+    if (bug == 6 && i) return;
     if (bug != 3) __syncthreads();
   }
   if (T == 0 && bug != 4) OP("cp.async.bulk.wait_group 0;");

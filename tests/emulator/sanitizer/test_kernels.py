@@ -31,7 +31,7 @@ BUGS = {
     "half_warps": [(WARP, "__syncwarp")],
     "matrix_load": [(WARP, "__syncwarp")],
     "named_pipeline": [(SHARED, "bar.sync")] * 2,
-    "one_stage": [(f"{COPY} mbarrier_phase", "parity")] * 2,
+    "one_stage": [(f"{COPY} mbarrier_phase exit_before_copy", "parity")] * 2,
     "bulk_pipeline": [
         (COPY, "every reader"),
         (f"{COPY} mbarrier_phase", "every reader"),
@@ -48,6 +48,7 @@ BUGS = {
         (COPY, "bar.sync"),
         (COPY, ".read does not wait for the writes"),
         (PROXY, "fence.proxy.async.shared::cta"),
+        ("exit_before_copy", "wait_group.read 0"),
     ],
     "global_proxy": [(PROXY, "fence.proxy.async.global")],
     "multicast": [
