@@ -32,6 +32,7 @@ _EXPORTS = {
     "plan.tensor_maps": "TensorMap",
     "plan.admission": "Admission",
     "recipe.demo": "demo",
+    "recipe.shipping": "build",
     "recipe.direct": "cut",
     "recipe.model": "Cut Recipe Rewrite",
     "recipe.reference": "record_layer",
@@ -88,6 +89,7 @@ if TYPE_CHECKING:
     from ptxsplice.recipe.model import Cut, Recipe, Rewrite
     from ptxsplice.recipe.reference import record_layer
     from ptxsplice.recipe.scaffolding import renew, scaffold
+    from ptxsplice.recipe.shipping import build
     from ptxsplice.recipe.splicing import Spliced, splice
     from ptxsplice.recipe.verification import Verification
     from ptxsplice.recipe.verifying import verify
@@ -145,6 +147,7 @@ __all__ = [
     "abi",
     "admit",
     "borrow_window",
+    "build",
     "capture_launches",
     "check",
     "compare_dumps",

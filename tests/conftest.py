@@ -26,13 +26,13 @@ def _missing(marker):
         from ptxsplice.cuda import why_unavailable
 
         return why_unavailable()
-    from ptxsplice.toolchain import nvrtc, ptxas
+    from ptxsplice.toolchain import clang, nvrtc, ptxas
 
-    tool = ptxas if marker == "ptxas" else nvrtc
+    tool = {"ptxas": ptxas, "nvrtc": nvrtc, "hip": clang}[marker]
     return None if tool.available() else f"{marker} is not installed"
 
 
 def pytest_runtest_setup(item):
-    for marker in ("gpu", "ptxas", "nvrtc"):
+    for marker in ("gpu", "ptxas", "nvrtc", "hip"):
         if item.get_closest_marker(marker) and (reason := _missing(marker)):
             pytest.skip(reason)

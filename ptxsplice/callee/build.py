@@ -1,4 +1,4 @@
-"""From a callee's file to its PTX: as it is, as stored beside its source, or through NVRTC.
+"""From a callee's file to its PTX: as it is, as stored beside its source, through NVRTC, or as HIP.
 
 Stored PTX begins with a stamp: a digest of all that it was made from and of itself, and the names
 of the files that the compiler read.
@@ -19,13 +19,15 @@ from typing import NamedTuple
 from ptxsplice import ir
 from ptxsplice.callee import header, includes, names
 from ptxsplice.ir.model import Module
+from ptxsplice.isa import targets
 from ptxsplice.probes.window import Window
 from ptxsplice.rewrite.interface import Abi
 from ptxsplice.source import PtxspliceError, Unsupported
 from ptxsplice.source.files import read_text, write_text
-from ptxsplice.toolchain import locate, nvrtc
+from ptxsplice.toolchain import hip, locate, nvrtc
 
 _OPTIONS = ("-rdc=true", "-std=c++17")
+_LEAST_FOR_HIP = (7, 0)  # the PTX version
 _STAMP = "// ptxsplice.built "
 _STAMPED = re.compile(rf'{_STAMP}(?P<digest>\w+)(?: (?P<read>\[(?:"(?:\\.|[^"\\])*",? ?)*\]))?\n')
 _QUOTED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
@@ -51,7 +53,9 @@ def is_ptx(path: Path) -> bool:
     return path.suffix.lower() == ".ptx"
 
 
-def load_callee(path: Path, target: str, headers: Sequence[Generated]) -> Module:
+def load_callee(
+    path: Path, target: str, headers: Sequence[Generated], arch: str | None = None
+) -> Module:
     """A callee as PTX."""
     if not path.exists():
         raise PtxspliceError(
@@ -59,12 +63,9 @@ def load_callee(path: Path, target: str, headers: Sequence[Generated]) -> Module
         )
     if is_ptx(path):
         return ir.load(path)
-    if path.suffix.lower() == ".hip":
-        raise Unsupported(
-            f"{path} is HIP, which neither backend can run",
-            hint="declare the function with --extern (in a recipe, extern=) and link it on the "
-            "AMD side, or give the same code as a .cu file",
-        )
+    if hip.is_hip(path):
+        version = max(targets.least_version(target) or (0, 0), _LEAST_FOR_HIP)
+        return ir.parse(hip_unit(path, arch, headers).ptx(target, version), f"{path} as PTX")
     stored = stored_path(path)
     if stored.is_file():
         if _is_current(path, target, headers):
@@ -78,6 +79,12 @@ def load_callee(path: Path, target: str, headers: Sequence[Generated]) -> Module
     with _explaining(headers):
         ptx = nvrtc.compile_ptx(*_compilation(path, target, headers))
     return ir.parse(ptx, f"{path} as PTX")
+
+
+def hip_unit(path: Path, arch: str | None, headers: Sequence[Generated]) -> hip.Unit:
+    """The one compilation that is both verified and shipped."""
+    texts = {each.name: header.header(each.abi, "hip", each.window) for each in headers}
+    return hip.Unit(path, hip.arch_for(path, arch), texts)
 
 
 def store_callee(path: Path, target: str, headers: Sequence[Generated]) -> Path:

@@ -13,11 +13,11 @@ from ptxsplice import ir, isa
 from ptxsplice.callee.signature import check_signature
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.ir.requirements import requirement
+from ptxsplice.plan.linking import is_supplied
 from ptxsplice.rewrite.calls import Prototype
 from ptxsplice.source import Edit, PtxspliceError, Span, Unsupported, suggest
 from ptxsplice.syntax.scan import COMMENT, STRING
 
-_SYSTEM_CALLS = ("vprintf", "__assertfail", "malloc", "free")  # the driver supplies these
 _PLACE = r"(?:\s+\d+){3}"
 # Debug data numbers its files and labels for its own module, so none of it can move to another.
 _DEBUG = (
@@ -70,7 +70,9 @@ def _fit(host: Module, guest: Guest, taken: set[str]) -> tuple[str, str]:
     _check_target(host, module)
     removed, bound = _bind(host, module)
     renames = {function.name: name for name, function in exports.items()}
-    renames |= _fresh_names(host, module, taken, kept={*bound, *renames, *_SYSTEM_CALLS})
+    renames |= _fresh_names(
+        host, module, taken, kept={*bound, *renames, *filter(is_supplied, module.functions)}
+    )
     changes = [Edit(span.start, span.end, "") for span in removed]
     changes += _token_edits(module, renames, removed)
     declarations = "".join(_prototype(function, changes) for function in exports.values())
@@ -122,7 +124,7 @@ def _bind(host: Module, guest: Module) -> tuple[list[Span], set[str]]:
             check_signature(function, host.functions[name])
             removed.append(function.span)
             bound.add(name)
-        elif name not in _SYSTEM_CALLS:
+        elif not is_supplied(name):
             raise _undefined(name, function.span)
     for name, variable in guest.variables.items():
         if variable.linkage != "extern":

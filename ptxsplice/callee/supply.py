@@ -23,9 +23,10 @@ _INPUTS = re.compile(r"^struct In \{$.*?^\};$", re.MULTILINE | re.DOTALL)
 
 class Call(NamedTuple):
     prototype: Prototype
-    source: Path | None  # CUDA or PTX; None where the function is only declared
+    source: Path | None  # CUDA, HIP or PTX; None where the function is only declared
     abi: Abi | None = None  # None for a rewritten instruction
     made: bool = True  # if not, it is here because its header may be included
+    arch: str | None = None  # the AMD card, of a HIP source
 
 
 def supply(
@@ -41,7 +42,7 @@ def supply(
     guests = []
     for source, own in by_source(calls).items():
         if made := [call for call in own if call.made]:
-            module = load_callee(source, caller.module.target, headers(own, window))
+            module = load_callee(source, caller.module.target, headers(own, window), arch_of(own))
             guests.append((Guest(module, [call.prototype for call in made]), made))
     names = [*reserved, *(call.prototype.name for call in calls)]
     edits += link(caller, [guest for guest, _ in guests], names)
@@ -58,6 +59,17 @@ def by_source(calls: Iterable[Call]) -> dict[Path, list[Call]]:
         if call.source:
             found.setdefault(call.source, []).append(call)
     return found
+
+
+def arch_of(calls: Sequence[Call]) -> str | None:
+    """The card for which these callees' one source is compiled."""
+    arches = list(dict.fromkeys(call.arch for call in calls if call.arch))
+    if len(arches) > 1:
+        raise PtxspliceError(
+            f"{calls[0].source} is asked for both {arches[0]} and {arches[1]}",
+            hint="give its cuts one arch",
+        )
+    return arches[0] if arches else None
 
 
 def headers(calls: Iterable[Call], window: Window | None) -> list[Generated]:

@@ -29,6 +29,7 @@ _COMMANDS = {
     "oracle": "Run a plan with probes and store the accumulators.",
     "compare": "Find where two dumps or results first differ, and why.",
     "verify": "Splice a layer, run it, and check it against its dump.",
+    "build": "Build verified HIP source for an AMD card.",
     "swap": "Run a program with other kernels in place of its own.",
     "make-ptx": "Apply a d4r recipe, as make_ptx.py does.",
     "import": "Turn d4r's captures into plans and its payloads into dumps.",

@@ -16,8 +16,9 @@ from ptxsplice.rewrite import report
 @click.option("--region", "regions", required=True, multiple=True, metavar="R", help=REGION_HELP)
 @click.option("--outline", is_flag=True, help="The callee is the region's own code.")
 @click.option(
-    "--callee", multiple=True, type=PATH, metavar="SOURCE", help="Link in a CUDA or PTX function."
+    "--callee", multiple=True, type=PATH, metavar="SOURCE", help="Link in a CUDA, HIP or PTX one."
 )
+@click.option("--arch", metavar="CARD", help="For a HIP callee: gfx1100, gfx1201, ...")
 @click.option("--extern", multiple=True, metavar="NAME", help="Only declare the callee.")
 @click.option("--inline", is_flag=True, help="Put the callee's code in place of the call.")
 @click.option("--name", multiple=True, metavar="NAME", help="The outlined or linked function.")

@@ -22,6 +22,7 @@ from ptxsplice.cli._cuts import interface_options
     type=click.Choice(["cuda", "hip"], case_sensitive=False),
     help="hip implies --dialect zluda.  [default: cuda; hip for a recipe's extern]",
 )
+@click.option("--arch", metavar="CARD", help="The AMD card, for hip.  [default: gfx1201]")
 @click.option("--plan", type=PATH, metavar="PLAN", help="The plan that `verify` will run.")
 @click.option("--compile", is_flag=True, help="With a recipe: store each CUDA callee's PTX too.")
 @interface_options

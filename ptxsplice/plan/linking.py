@@ -86,6 +86,11 @@ class Linked:
         return exports
 
 
+def is_supplied(name: str) -> bool:
+    """Whether a backend defines a function: the driver's, or the emulator's WMMA for HIP code."""
+    return name in DRIVER_FUNCTIONS or name.startswith("__ptxsplice_wmma_")
+
+
 def require_supplied(declared: Function) -> None:
     """Raise for a function that no module defines, unless the driver does."""
     if declared.name not in DRIVER_FUNCTIONS:

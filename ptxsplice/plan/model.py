@@ -23,6 +23,9 @@ from ptxsplice.plan.tensor_maps import TensorMap
 from ptxsplice.plan.variables import ModuleVariable, ReadBack, as_memory, setting
 from ptxsplice.source import PtxspliceError, limits, suggest
 from ptxsplice.source.files import StrPath
+from ptxsplice.toolchain import hip
+
+_FOR_HIP = "sm_90", (7, 8)  # the target and version of the PTX that stands for a HIP kernel
 
 
 class Place(NamedTuple):
@@ -46,6 +49,7 @@ class Plan:
     link: Sequence[StrPath | Module] = ()  # further modules
     allow: Sequence[int | str] = ()  # lines whose findings are accepted: 68, "kernel.cu:12"
     model: str | None = None  # the CPU's tensor-core arithmetic, if not that of `.target`
+    arch: str | None = None  # the AMD card that a `.hip` module is compiled for
     product: str | None = None  # the one card that may run it
     device: int = 0  # which card of the host
     path: Path | None = None  # the file that it was read from
@@ -65,6 +69,7 @@ class Plan:
             link=tuple(link),
             allow=allowed.normal(self.allow),
             model=None if self.model is None else values.choice(self.model, "model", MODELS),
+            arch=None if self.arch is None else values.choice(self.arch, "arch", hip.ARCHES),
             product=None if self.product is None else values.text(self.product, "product"),
             device=values.whole(self.device, "device"),
         )
@@ -224,6 +229,9 @@ class Plan:
             return self.module
         if os.path.isdir(self.module) and self.launches:
             return ir.open_function(self.module, self.launches[0].entry).module
+        if hip.is_hip(source := Path(self.module)):
+            unit = hip.Unit(source, hip.arch_for(source, self.arch))
+            return ir.parse(unit.ptx(*_FOR_HIP), f"{source} as PTX")
         return ir.load(self.module)
 
     def open_module(self) -> Module:

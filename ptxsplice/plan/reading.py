@@ -22,7 +22,7 @@ from ptxsplice.source.files import StrPath
 FORMAT = 1
 
 _PLAN = (
-    *("format", "module", "link", "allow", "model", "product", "device"),
+    *("format", "module", "link", "allow", "model", "arch", "product", "device"),
     *("buffers", "images", "tensor_maps", "variables", "launch"),
 )
 _MEMORY = ("dtype", "shape", "size", "file", "key", "data", "output", "probe", "pointers")
@@ -57,6 +57,7 @@ def load_plan(path: StrPath) -> Plan:
             link=[locate(name) for name in (link if isinstance(link, list) else [link])],
             allow=top.get("allow", ()),
             model=top.get("model"),
+            arch=top.get("arch"),
             product=top.get("product"),
             device=top.get("device", 0),
             path=path,

@@ -57,7 +57,7 @@ class _Writer:
         head: dict[str, object] = {"format": FORMAT, "module": self._module(plan.module)}
         head |= {"link": [self._module(each) for each in plan.link] or None}
         head |= {"allow": plan.allow or None, "model": plan.model, "product": plan.product}
-        parts = [section("", head | {"device": plan.device or None})]
+        parts = [section("", head | {"arch": plan.arch, "device": plan.device or None})]
         for buffer in plan.buffers:
             parts.append(section(f"[buffers.{key(buffer.name)}]", self._array(buffer)))
             for each in buffer.residents:

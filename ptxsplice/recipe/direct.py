@@ -19,6 +19,7 @@ from ptxsplice.rewrite.inlining import inlined
 from ptxsplice.rewrite.interface import Abi
 from ptxsplice.source import PtxspliceError
 from ptxsplice.source.files import StrPath
+from ptxsplice.toolchain.hip import is_hip
 
 
 def cut(
@@ -39,10 +40,12 @@ def cut(
     window: str | None = None,  # another name for `return_space`
     policy: str = "dataflow",
     max_registers: int | None = None,
+    arch: str | None = None,
 ) -> Spliced:
-    """Replace each region with a call: to its own code (`outline`), to the function in a CUDA or
-    PTX file (`callee`), or to one that is only declared (`extern`). Give one callee, extern or
-    name for each region. With `inline`, the callee's code takes the place of the call."""
+    """Replace each region with a call: to its own code (`outline`), to the function in a CUDA, HIP
+    or PTX file (`callee`), or to one that is only declared (`extern`). Give one callee, extern or
+    name for each region. With `inline`, the callee's code takes the place of the call. A HIP
+    callee is compiled for the card `arch`, and the result then runs only on the CPU."""
     callees = [Path(p) for p in ([callee] if isinstance(callee, (str, PathLike)) else callee)]
     externs, names = ([x] if isinstance(x, str) else list(x) for x in (extern, name))
     if outline + bool(callees) + bool(externs) != 1 or not regions:
@@ -62,6 +65,7 @@ def cut(
             )
     function = open_function(module, entry)
     chosen = externs or names or [callee_name(path) for path in callees]
+    for_amd = any(map(is_hip, callees))
     abis: list[Abi] = []
     for region, called in zip_longest(regions, chosen):
         abis.append(
@@ -72,7 +76,7 @@ def cut(
                 inline=inline,
                 name=called,
                 returns=returns,
-                dialect=dialect,
+                dialect="zluda" if for_amd else dialect,
                 withhold=withhold,
                 provide=provide,
                 block=block,
@@ -86,10 +90,12 @@ def cut(
         edits.append(calls.register_limit(function, max_registers))
     inputs = [Path(function.module.source.name)]
     if not outline:
-        wanted = [Call(abi.prototype, path, abi) for abi, path in zip_longest(abis, callees)]
+        wanted = [
+            Call(abi.prototype, path, abi, arch=arch) for abi, path in zip_longest(abis, callees)
+        ]
         edits += supply(function, wanted)
         inputs += (file for path in callees for file in callee_files(path))
     called = [abi.name for abi in abis]
     edits = inlined(function, edits, called * inline, called * outline)
-    spliced = checks.checked(function, edits, dialect)
+    spliced = checks.checked(function, edits, "ptx" if for_amd else dialect)
     return Spliced(function, spliced, tuple(abis), (), tuple(externs), edits, tuple(inputs))

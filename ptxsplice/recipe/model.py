@@ -14,6 +14,7 @@ from ptxsplice.rewrite.dialect import DIALECTS
 from ptxsplice.rewrite.region import is_anchored
 from ptxsplice.source import PtxspliceError, suggest
 from ptxsplice.source.files import StrPath
+from ptxsplice.toolchain import hip
 
 VERSION = 1
 
@@ -27,7 +28,8 @@ class Cut:
 
     region: str  # all, P7, P7..P12, E7, loop:P7, tail, body, P7..end, kernel.py:20..31, ...
     _: KW_ONLY
-    callee: StrPath | None = None  # CUDA source or PTX, linked in
+    callee: StrPath | None = None  # CUDA, HIP or PTX, linked in
+    arch: str | None = None  # the AMD card of a HIP callee: gfx1100, gfx1201, ...
     extern: str | None = None  # the name of a function that is only declared
     outline: bool = False  # the region's own code
     name: str | None = None  # of the function; by default the callee's file name
@@ -44,7 +46,7 @@ class Cut:
     def __post_init__(self) -> None:
         _require("Cut", self, region=str, outline=bool, inline=bool)
         _require_list("Cut", "drops", self.drops, str)
-        _allow("Cut", self, callee=_PATH, extern=str, name=str, returns=str)
+        _allow("Cut", self, callee=_PATH, extern=str, name=str, returns=str, arch=str)
         _allow("Cut", self, return_space=str, window=str)
         _require_list("Cut", "provide", self.provide, str)
         _require_list("Cut", "withhold", self.withhold, str)
@@ -59,10 +61,21 @@ class Cut:
                 f"the cut of {self.region} needs exactly one replacement",
                 hint='give one of callee="f.cu", extern="name" and outline=True',
             )
+        if self.arch is not None:
+            hip.check_arch(self.arch)
+            if not self.is_hip:
+                raise PtxspliceError(
+                    f"the cut of {self.region} has an arch, but no HIP callee",
+                    hint='give it callee="f.hip", or leave arch= out',
+                )
         if self.extern and self.inline:
             raise _only_declared(self.extern)
         if self.extern and self.name:
             raise PtxspliceError(f"{self.extern} is named twice", hint="leave name= out")
+
+    @property
+    def is_hip(self) -> bool:
+        return self.callee is not None and hip.is_hip(Path(self.callee))
 
     @property
     def function_name(self) -> str | None:

@@ -73,10 +73,13 @@ class Spliced:
 
 
 def splice(layer: Layer, module: StrPath | Module | None = None) -> Spliced:
-    """Do what a recipe says. `module` takes the place of the recipe's own."""
+    """Do what a recipe says. `module` takes the place of the recipe's own.
+
+    A HIP callee is only declared: `build` makes the bitcode that defines it.
+    """
     recipe = load_recipe(layer)
     recipe, function, _ = open_kernel(recipe, module)
-    return apply(recipe, function, interfaces(recipe, function))
+    return apply(recipe, function, interfaces(recipe, function), for_card=True)
 
 
 def interfaces(recipe: Recipe, function: Function) -> list[Abi]:
@@ -92,7 +95,7 @@ def interfaces(recipe: Recipe, function: Function) -> list[Abi]:
                 inline=each.inline,
                 name=each.function_name,
                 returns=each.returns,
-                dialect=recipe.dialect,
+                dialect="zluda" if each.is_hip else recipe.dialect,
                 withhold=each.withhold,
                 provide=[*each.provide, *pointer],
                 block=recipe.block,
@@ -105,11 +108,16 @@ def interfaces(recipe: Recipe, function: Function) -> list[Abi]:
 
 
 def apply(
-    recipe: Recipe, function: Function, abis: Sequence[Abi], only: Sequence[Phase] | None = None
+    recipe: Recipe,
+    function: Function,
+    abis: Sequence[Abi],
+    only: Sequence[Phase] | None = None,
+    for_card: bool = False,
 ) -> Spliced:
     """Make the cuts that `interfaces` derived, and the recipe's rewrites.
 
-    With `only`, where those phases are all cut, the rest of the kernel is left as it is.
+    With `only`, where those phases are all cut, the rest of the kernel is left as it is. HIP
+    callees are linked in for the CPU backend to run, or with `for_card` only declared.
     """
     made = [abi for abi in abis if only and set(only) & set(abi.phases)]
     rewrites: Sequence[Rewrite] = ()
@@ -117,6 +125,7 @@ def apply(
         made, rewrites = list(abis), recipe.rewrites
     edits = cut.edits(function, made)
     calls = [call._replace(made=call.abi in made) for call in callees(recipe, abis)]
+    in_hip = {abi.name for each, abi in zip(recipe.cuts, abis, strict=True) if each.is_hip}
     replacements = [
         Replacement(
             f"the cut {each.region}",
@@ -147,14 +156,18 @@ def apply(
         )
         if rewritten.prototype:
             calls.append(Call(rewritten.prototype, _source(recipe, each.callee)))
+    read = [file for call in calls if call.source for file in callee_files(call.source)]
+    if for_card:
+        calls = [c._replace(source=None) if c.prototype.name in in_hip else c for c in calls]
     edits += supply(function, calls, [abi.name for abi in abis], recipe.window)
-    inline = [abi.name for abi in made if abi.inline]
+    inline = [abi.name for abi in made if abi.inline and not (for_card and abi.name in in_hip)]
     inline += (each.call for each in rewrites if each.inline and each.call)
     edits = inlined(function, edits, inline, [abi.name for abi in made if abi.outline])
-    read = [file for call in calls if call.source for file in callee_files(call.source)]
+    # What stands in for HIP code on the CPU never reaches ZLUDA.
+    dialect = "ptx" if in_hip and not for_card else recipe.dialect
     return Spliced(
         original=function,
-        module=checked(function, edits, recipe.dialect),
+        module=checked(function, edits, dialect),
         abis=tuple(made),
         rewrites=tuple(rewrites),
         declared=tuple(call.prototype.name for call in calls if call.made and not call.source),
@@ -168,7 +181,7 @@ def callees(recipe: Recipe, abis: Sequence[Abi]) -> Iterator[Call]:
     """The calls of those cuts that are not outlined."""
     for each, abi in zip(recipe.cuts, abis, strict=True):
         if not each.outline:
-            yield Call(abi.prototype, _source(recipe, each.callee), abi)
+            yield Call(abi.prototype, _source(recipe, each.callee), abi, arch=each.arch)
 
 
 def _source(recipe: Recipe, path: StrPath | None) -> Path | None:

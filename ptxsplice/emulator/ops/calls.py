@@ -14,8 +14,9 @@ from ptxsplice.emulator.findings import Finding, defined
 from ptxsplice.emulator.group import Call, Frame, Group, Registers
 from ptxsplice.emulator.layout import aligned
 from ptxsplice.emulator.memory import local
+from ptxsplice.emulator.ops import amd
 from ptxsplice.emulator.program import Code
-from ptxsplice.emulator.steps import Control, Reader, Writer
+from ptxsplice.emulator.steps import Aligned, Control, Reader, Writer
 from ptxsplice.emulator.values import Value
 from ptxsplice.ir import operands as ir
 from ptxsplice.ir.model import Function, Instruction
@@ -116,7 +117,7 @@ def _site(instruction: Instruction) -> _Site:
     return _Site(listed("results"), named["function"], listed("arguments"), named.get("prototype"))
 
 
-def _call(instruction: Instruction, decoder: Decoder) -> Control:
+def _call(instruction: Instruction, decoder: Decoder) -> Control | Aligned:
     site, symbols = _site(instruction), decoder.program.symbols
     if isinstance(site.target, Symbol) and isinstance(site.target.target, Function):
         callee = symbols.callee(site.target.target)
@@ -124,6 +125,8 @@ def _call(instruction: Instruction, decoder: Decoder) -> Control:
             return _abort("failed assertion")
         if callee.name in runtime.FUNCTIONS and not callee.defined:
             return _call_runtime(site, runtime.FUNCTIONS[callee.name], decoder)
+        if (wmma := amd.find(callee.name)) and not callee.defined:
+            return _call_wmma(site, wmma, decoder)
         return Control(_enter(site, callee, decoder))
     ways = {
         symbols.function_address(callee): _enter(site, callee, decoder)
@@ -149,6 +152,19 @@ def _call_runtime(site: _Site, function: runtime.Builtin, decoder: Decoder) -> C
         return [group]
 
     return Control(run)
+
+
+def _call_wmma(site: _Site, wmma: amd.Wmma, decoder: Decoder) -> Aligned:
+    sized = zip(counted(site.arguments, 3), wmma.registers, strict=True)
+    readers = [_readers(operand, "b32", count, decoder) for operand, count in sized]
+    writers = _writers(counted(site.results, 1)[0], "b32", wmma.registers[2], decoder)
+
+    def run(group: Group) -> None:
+        results = wmma.run(group, *([read(group) for read in each] for each in readers))
+        for write, result in zip(writers, results, strict=True):
+            write(group, result)
+
+    return Aligned(run)
 
 
 def _candidates(site: _Site, decoder: Decoder) -> list[Function]:
