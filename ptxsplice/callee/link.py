@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from ptxsplice import ir, isa
 from ptxsplice.callee.signature import check_signature
+from ptxsplice.ir.externs import is_supplied
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.ir.requirements import requirement
-from ptxsplice.plan.linking import is_supplied
 from ptxsplice.rewrite.calls import Prototype
 from ptxsplice.source import Edit, PtxspliceError, Span, Unsupported, suggest
 from ptxsplice.syntax.scan import COMMENT, STRING

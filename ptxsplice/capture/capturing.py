@@ -24,9 +24,10 @@ from ptxsplice.capture.proving import prove
 from ptxsplice.capture.reports import Captured, Misses, Stored, summed
 from ptxsplice.capture.selection import Launches, Selection
 from ptxsplice.capture.usage import Usage
+from ptxsplice.ir.externs import DRIVER_FUNCTIONS
 from ptxsplice.plan import values
 from ptxsplice.plan.device import Bytes
-from ptxsplice.plan.linking import DRIVER_FUNCTIONS, Linked
+from ptxsplice.plan.linking import Linked
 from ptxsplice.source import PtxspliceError, suggest
 from ptxsplice.source.files import StrPath
 from ptxsplice.source.folders import ptx_files

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TypeVar, cast
 
+from ptxsplice.ir.externs import DRIVER_FUNCTIONS
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.ir.operands import Variable
 from ptxsplice.source import PtxspliceError, suggest
 
 _Named = TypeVar("_Named", bound=Function | Variable)
 _STRENGTH = {"visible": 2, "weak": 1, "common": 1}
-DRIVER_FUNCTIONS = ("vprintf", "malloc", "free", "__assertfail")
 
 
 class Linked:
@@ -84,11 +84,6 @@ class Linked:
             if _STRENGTH[named.linkage or ""] > _STRENGTH[earlier.linkage or ""]:
                 exports[named.name] = named
         return exports
-
-
-def is_supplied(name: str) -> bool:
-    """Whether a backend defines a function: the driver's, or the emulator's WMMA for HIP code."""
-    return name in DRIVER_FUNCTIONS or name.startswith("__ptxsplice_wmma_")
 
 
 def require_supplied(declared: Function) -> None:

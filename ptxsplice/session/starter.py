@@ -9,13 +9,14 @@ from pathlib import Path
 
 from ptxsplice import ir
 from ptxsplice.analysis.flow import flow
+from ptxsplice.ir.externs import DRIVER_FUNCTIONS
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.ir.operands import Special, Variable, leaves
 from ptxsplice.plan import elements, tomlfiles
 from ptxsplice.plan.device import TENSOR_MAP_BYTES
 from ptxsplice.plan.footprint import Footprint, footprint
 from ptxsplice.plan.launches import required_cluster
-from ptxsplice.plan.linking import DRIVER_FUNCTIONS, Linked, is_only_declared
+from ptxsplice.plan.linking import Linked, is_only_declared
 from ptxsplice.plan.model import launchable
 from ptxsplice.plan.reading import FORMAT
 from ptxsplice.plan.signature import shown
