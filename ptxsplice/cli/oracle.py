@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,25 @@ from ptxsplice.cli._common import (
     print_json,
 )
 
+_ONLY = "--only-blocks"
 
-@click.command("oracle")
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """What follows --only-blocks is its value only if it looks like blocks."""
+        pairs = zip(args, [*args[1:], ""], strict=False)
+        return super().parse_args(
+            ctx,
+            [
+                f"{word}="
+                if word == _ONLY and not re.fullmatch(r"\d[\d.,\s-]*|all", after)
+                else word
+                for word, after in pairs
+            ],
+        )
+
+
+@click.command("oracle", cls=_Command)
 @click.argument("plan", type=PATH)
 @click.option("-o", "--output", type=PATH, metavar="DUMP.npz", required=True, help="The dump.")
 @click.option("--module", type=PATH, metavar="PTX", help="Probe this instead of the plan's module.")
@@ -34,6 +52,7 @@ from ptxsplice.cli._common import (
     help="Store registers after a line (L120:%r5), or what source lines compute (k.py:20..31).",
 )
 @click.option("--blocks", metavar="0..15", help="[default: all of up to 64, else a spread of 32]")
+@click.option(_ONLY, metavar="[0..15]", help="Run only the probed blocks of the last launch (CPU).")
 @click.option("--visits", type=int, metavar="N", help="Keep only the first N passes of a loop.")
 @click.option(
     "--replay", type=PATH, metavar="DUMP.npz", help="Feed each phase this dump's results."
@@ -45,7 +64,9 @@ from ptxsplice.cli._common import (
 @backend_option
 @model_option
 @json_option
-def command(plan: Path, output: Path, as_json: bool, **options: Any) -> None:
+def command(
+    plan: Path, output: Path, as_json: bool, only_blocks: str | None, **options: Any
+) -> None:
     """Run a plan with probes, and store every phase's accumulators.
 
     \b
@@ -57,7 +78,8 @@ def command(plan: Path, output: Path, as_json: bool, **options: Any) -> None:
     from ptxsplice.oracle import record
     from ptxsplice.oracle.summary import describe, summary
 
-    dump = record(plan, output, **options)
+    partial = only_blocks or only_blocks is not None
+    dump = record(plan, output, only_blocks=partial, **options)
     facts = summary(dump)
     for warning in facts["warnings"]:
         click.echo(f"warning: {warning}", err=True)

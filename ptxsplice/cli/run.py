@@ -11,6 +11,7 @@ from ptxsplice.cli._common import PATH, backend_option, json_option, model_optio
 @click.argument("plan", type=PATH)
 @click.option("--module", type=PATH, metavar="PTX", help="Run this instead of the plan's module.")
 @click.option("-o", "--output", type=PATH, metavar="OUT.npz", required=True, help="The result.")
+@click.option("--blocks", metavar="0..15", help="Run only these blocks of the last launch (CPU).")
 @backend_option
 @model_option
 @click.option("--fuse", is_flag=True, help="On the GPU, fuse mul and add as programs do.")
@@ -19,6 +20,7 @@ def command(
     plan: Path,
     module: Path | None,
     output: Path,
+    blocks: str | None,
     backend: str,
     model: str | None,
     fuse: bool,
@@ -30,10 +32,13 @@ def command(
     Example:
       ptxsplice run plan.toml -o original.npz
       ptxsplice run plan.toml --module spliced.ptx --backend cuda -o spliced.npz
+      ptxsplice run plan.toml --blocks 17 -o tile.npz
     """
     from ptxsplice.session import run
 
-    result = run(plan, output, backend=backend, model=model, module=module, fuse=fuse)
+    result = run(
+        plan, output, backend=backend, model=model, module=module, fuse=fuse, blocks=blocks
+    )
     evidence = result.evidence
     if as_json:
         print_json(evidence.to_json())
@@ -44,3 +49,10 @@ def command(
     )
     stored = (f"{n} {evidence.types[n]}{list(a.shape)}" for n, a in result.outputs.items())
     click.echo(f"wrote {output}: {', '.join(stored)}")
+    if evidence.only_blocks:
+        counts = (f"{w.sum():,} of {w.size:,} elements of {n}" for n, w in result.written.items())
+        click.echo(
+            f"partial: only blocks {evidence.only_blocks} ran; they wrote {', '.join(counts)}"
+        )
+        if not all(flags.any() for flags in result.written.values()):
+            click.echo("what atomics update does not count, since other blocks may have a share")

@@ -48,6 +48,7 @@ class Launch:
     number: int  # of launches on the device, counting this one
     cluster: Dim3 | None = None
     workspace: int = 0  # the address at which a cooperative launch's blocks meet
+    only_blocks: Sequence[int] | None = None  # whole clusters, where not all are to run
 
     @property
     def cluster_shape(self) -> Dim3:
@@ -75,6 +76,17 @@ class Launch:
     def shared_extents(self) -> Extents:
         extents = self.program.shared.extents(self.dynamic_bytes)
         return ClusterExtents(extents, self.cluster_blocks) if self.cluster_blocks > 1 else extents
+
+    @cached_property
+    def clusters(self) -> Sequence[int]:
+        """The numbers of those that run."""
+        if self.only_blocks is None:
+            return range(math.prod(self.cluster_grid))
+        places = zip(
+            coordinates(np.array(self.only_blocks), self.grid), self.cluster_shape, strict=True
+        )
+        x, y, z = (place // size for place, size in places)
+        return list(np.unique(x + self.cluster_grid[0] * (y + self.cluster_grid[1] * z)).tolist())
 
     def block_numbers(self, clusters: Array, ranks: Array) -> Array:
         """In the grid, x fastest."""
@@ -133,9 +145,7 @@ class Batch:
         """For an atomic or a reduction, which changes a buffer's bytes in place."""
         if self.journal:
             self.journal.save(region, offsets, size, lanes)
-        if region.marks is not None:  # a plain load and store leave the marks
-            held = Region.load(region, offsets, np.uint8, size, lanes)
-            Region.store(region, offsets, held, lanes)
+        region.note_update(offsets, size, lanes)
 
     def retire(self, lanes: Array) -> None:
         self.alive = as_mask(self.alive & ~lanes)

@@ -25,7 +25,7 @@ from ptxsplice.numerics import tensor_core
 from ptxsplice.plan.device import Bytes, Dim3, ImageFormat, TensorLayout
 from ptxsplice.plan.launches import required_cluster
 from ptxsplice.plan.linking import Linked
-from ptxsplice.source import PtxspliceError, folders, suggest
+from ptxsplice.source import PtxspliceError, Unsupported, folders, suggest
 
 Flags = NDArray[np.bool_]
 _FIRST_HANDLE = 0x100
@@ -114,7 +114,9 @@ class CpuDevice:
         *,
         cluster: Dim3 | None = None,
         cooperative: bool = False,
+        blocks: Sequence[int] | None = None,
     ) -> float:
+        """With `blocks`, only those run, and the others of their clusters."""
         self.prepare(entry)
         if min(*grid, *block) < 1 or block[0] * block[1] * block[2] > 1024 or shared < 0:
             raise PtxspliceError(
@@ -126,9 +128,16 @@ class CpuDevice:
             message = f"the grid {grid} is no multiple of the cluster {cluster}"
             raise PtxspliceError(message, hint="round the grid up")
         (program, steps), start = self._translations[entry], time.perf_counter()
+        if blocks is not None and (cooperative or program.signal):
+            raise Unsupported(
+                "the blocks of this launch may wait for each other or pass values on, so some of "
+                "them alone would not do what they do in the whole grid",
+                program.signal or entry.span,
+                hint="run all the blocks, on smaller inputs",
+            )
         self._launches += 1
         state = self._memory, self._images, self._checks, self._launches
-        together = cluster, self._grid_workspace() if cooperative else 0
+        together = cluster, self._grid_workspace() if cooperative else 0, blocks
         launch = Launch(program, grid, block, shared, _parameters(program, args), *state, *together)
         self._execute(launch, steps)
         return time.perf_counter() - start
@@ -152,6 +161,11 @@ class CpuDevice:
         """
         self._memory.locate(address, 0)[0].watch(allow_undefined)
 
+    def watch_anew(self, address: int) -> None:
+        """As `watch`, forgetting what was noted but not what is allowed."""
+        region, _ = self._memory.locate(address, 0)
+        region.watch(region.allows_undefined)
+
     def loaded(self, address: int, size: int) -> Flags:
         """Which of a watched buffer's bytes launches read."""
         marks, place = self._marks(address, size)
@@ -161,6 +175,13 @@ class CpuDevice:
         """Which of a watched buffer's bytes launches wrote."""
         marks, place = self._marks(address, size)
         return marks.stored[place].astype(bool)
+
+    def finished(self, address: int, size: int) -> Flags:
+        """Which of the written bytes a store wrote last, and not an atomic or a reduction."""
+        marks, place = self._marks(address, size)
+        return np.asarray(
+            marks.stored[place] & (regions.WRITTEN | regions.UPDATED) == regions.WRITTEN
+        )
 
     def undefined(self, address: int, size: int) -> Flags:
         """Which of a watched buffer's bytes were last given an undefined value."""

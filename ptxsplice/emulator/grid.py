@@ -38,7 +38,7 @@ def each_batch(
 ) -> list[_Result]:
     """`work` runs a batch, perhaps in another process, and tells of the instructions it runs."""
     _keep_heap()
-    blocks = math.prod(launch.cluster_grid)  # a cluster runs as one wide block
+    blocks = len(launch.clusters)  # a cluster runs as one wide block
     if launch.program.orders_blocks or launch.workspace:
         cores = 1  # so that atomics take effect in the same order in every run
     if sys.platform != "linux":
@@ -50,9 +50,10 @@ def each_batch(
         product.expect(each * blocks * launch.warps)  # compiled once, before any fork
 
     def run_batch(index: int, advance: Advance) -> _Result:
-        clusters = range(blocks * index // count, blocks * (index + 1) // count)
+        first = blocks * index // count
+        clusters = launch.clusters[first : blocks * (index + 1) // count]
         with np.errstate(all="ignore"):
-            part = Part(index, clusters.start, clusters)
+            part = Part(index, first, clusters)
             result = work(part, lambda executed: advance(0, executed))
         advance(len(clusters) * launch.cluster_blocks)
         return result

@@ -11,6 +11,7 @@ from ptxsplice.emulator.native.products import NativeProduct
 from ptxsplice.emulator.symbols import Symbols
 from ptxsplice.ir.model import Function
 from ptxsplice.ir.operands import Register
+from ptxsplice.source import Span
 
 
 @dataclass(eq=False)
@@ -38,6 +39,7 @@ class Program:
         self.narrowest_store = 16  # to shared memory, in bytes
         self.orders_blocks = False  # has atomics or flags through which blocks may talk
         self.polls_blocks = False  # and reads some in a loop, perhaps waiting for another block
+        self.signal: Span | None = None  # the first of those whose value is used
         self.products: Counter[NativeProduct] = Counter()  # a guess at one warp's work in each
         self.seeks_stretches = True  # they are looked for once machine code pays
         self.untranslated: list[Code] = []

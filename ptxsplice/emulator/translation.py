@@ -78,11 +78,11 @@ def _translate_function(
         facts = flow(function)
         _trace_control(code, steps, facts)
         _drop_dead(steps, facts)
-        _note_sharing(program, facts)
+        _note_sharing(program, steps, facts)
     return steps
 
 
-def _note_sharing(program: Program, facts: Flow) -> None:
+def _note_sharing(program: Program, steps: list[Step], facts: Flow) -> None:
     sharing = {
         operation
         for operation in {row for _, _, row in facts.effects}
@@ -93,6 +93,8 @@ def _note_sharing(program: Program, facts: Flow) -> None:
             program.orders_blocks = True
             looped = facts.cfg.loop_of(facts.cfg.block_at[instruction.index]) is not None
             program.polls_blocks |= bool(writes) and looped
+            if not set(writes) <= set(steps[instruction.index].dying):
+                program.signal = program.signal or instruction.span
 
 
 def _refusal(entry: Function, refused: _Refusals) -> Unsupported:

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import json
-import os
-import signal
-import sys
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
-from typing import NoReturn
 
 from ptxsplice.ir import Module
 from ptxsplice.plan import Plan
 from ptxsplice.session import Result, Session
-from ptxsplice.source import Fault, PtxspliceError, folders
+from ptxsplice.source import Fault, PtxspliceError
+from ptxsplice.source.meanwhile import Meanwhile
 from ptxsplice.toolchain import ptxas
 
 Digests = dict[str, str]
@@ -37,13 +32,11 @@ def digests_of(result: Result) -> Digests:
 class Control:
     """It runs while the probes are being built, where that saves time. Call `close` at the end."""
 
-    def __init__(self, plan: Plan, backend: str, model: str | None) -> None:
-        self._plan, self._backend, self._model = plan, backend.lower(), model
-        self._digests: Digests | None = None
-        self._child: tuple[int, int] | None = None  # its process, and the pipe that it answers on
-        if self._backend == "cpu" and _can_fork() and _is_long_and_small(plan):
-            with contextlib.suppress(OSError):
-                self._fork()
+    def __init__(
+        self, plan: Plan, backend: str, model: str | None, blocks: Sequence[int] | None
+    ) -> None:
+        self._plan, self._backend, self._model, self._blocks = plan, backend.lower(), model, blocks
+        self._control = Meanwhile(self._run, is_worth_a_process(plan, backend))
 
     def prepare(self, probed: Sequence[Module]) -> None:
         """Run now, unless a child is at it: the kernel's own faults read best without probes."""
@@ -52,17 +45,12 @@ class Control:
                 self.digests()
                 for module in probed:  # parses it, while ptxas is still busy
                     _ = self._plan.with_module(module).entry(self._plan.launches[0]).body
-        elif self._child is None:
+        elif not self._control.started:
             self.digests()
 
     def digests(self) -> Digests:
         """Of the outputs. A child that failed gives none, so the run here raises its error."""
-        if self._digests is None and self._child:
-            with open(self._child[1], closefd=False) as pipe, contextlib.suppress(ValueError):
-                self._digests = json.load(pipe)
-        if self._digests is None:
-            self._digests = self._run()
-        return self._digests
+        return self._control.result()
 
     def require_same(self, probed: Result) -> None:
         expected, found = self.digests(), digests_of(probed)
@@ -79,43 +67,21 @@ class Control:
         )
 
     def close(self) -> None:
-        if self._child:
-            (process, pipe), self._child = self._child, None
-            os.close(pipe)
-            with contextlib.suppress(OSError):
-                os.kill(process, signal.SIGKILL)
-                os.waitpid(process, 0)
+        self._control.close()
 
     def _run(self) -> Digests:
-        with Session(self._plan, backend=self._backend, model=self._model) as session:
+        with Session(
+            self._plan, backend=self._backend, model=self._model, blocks=self._blocks
+        ) as session:
             session.launch()
             return digests_of(session.result(*compared_memory(self._plan)))
 
-    def _fork(self) -> None:
-        reading, writing = os.pipe()
-        # Python warns of a library's threads, but the child runs only NumPy, which is safe.
-        with open(writing, "w") as pipe, warnings.catch_warnings(action="ignore"):
-            process = os.fork()
-            if not process:
-                self._answer(pipe.fileno())
-        self._child = process, reading
 
-    def _answer(self, pipe: int) -> NoReturn:
-        try:
-            with open(os.devnull, "w") as sys.stderr, open(pipe, "w") as answer:  # no progress
-                json.dump(self._run(), answer)
-        finally:
-            os._exit(0)
-
-
-def _can_fork() -> bool:
-    alone = threading.active_count() == 1 and os.environ.get("PTXSPLICE_WORKERS") != "1"
-    return hasattr(os, "fork") and alone and folders.cores() > 1
-
-
-def _is_long_and_small(plan: Plan) -> bool:
+def is_worth_a_process(plan: Plan, backend: str) -> bool:
+    """Whether a run of the plan should go on beside another."""
     size = sum(memory.size for memory in (*plan.buffers, *plan.images))
-    return size < _SMALL_PLAN and len(plan.open_module().text) > _WORTH_A_PROCESS
+    long = len(plan.open_module().text) > _WORTH_A_PROCESS
+    return backend.lower() == "cpu" and long and size < _SMALL_PLAN
 
 
 @contextlib.contextmanager

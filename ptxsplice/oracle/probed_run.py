@@ -44,6 +44,7 @@ class Probed:
         sites: Sequence[ProbeSite],
         blocks: tuple[int, ...],
         replayed: Mapping[str, Words],
+        only_blocks: Sequence[int] | None = None,
         also: Sequence[Edit] = (),
     ) -> None:
         self._sites = sites
@@ -51,6 +52,7 @@ class Probed:
         self.replayed = replayed
         self.variables: Mapping[str, Bytes] = {}  # values for those that `also` declares
         self.read: Callable[[Session], Result] = lambda run: run.result(*compared_memory(plan))
+        self._only_blocks = only_blocks
         self.stores_undefined = False  # whether the kernel may, in the plan's own buffers
         self._launches = launches_of(plan, function)
         threads = max(math.prod(launch.block) for launch in self._launches)
@@ -85,7 +87,7 @@ class Probed:
         taken = {memory.name for memory in self._plan.memories}
         name = next(name for n in count() if (name := f"probes{n or ''}") not in taken)
         plan = self._plan.with_buffer(Buffer(name, "u8", [buffer.size], probe=True))
-        with Session(plan, backend=backend, model=model) as session:
+        with Session(plan, backend=backend, model=model, blocks=self._only_blocks) as session:
             device, base = session.device, session.address(name)
             for own in self._plan.buffers if self.stores_undefined else ():
                 allow_undefined(device, session.address(own.name))

@@ -19,11 +19,12 @@ from ptxsplice.probes.blocks import choose_blocks
 from ptxsplice.probes.buffer_reading import Words, is_undefined_store
 from ptxsplice.probes.sites import ProbeSite, Sites
 from ptxsplice.session import Result
+from ptxsplice.session.partial import Blocks, blocks_to_run
 from ptxsplice.source import Fault, PtxspliceError
 from ptxsplice.source.files import StrPath, protect_inputs
 from ptxsplice.source.heap import collector_paused
 
-_EVIDENCE = ("inputs", "data", "backend", "device", "model", "toolchain")
+_EVIDENCE = ("inputs", "data", "backend", "device", "model", "toolchain", "only_blocks")
 
 
 @dataclass
@@ -45,6 +46,7 @@ def record(
     operands: str = "",
     at: str | Sequence[str] = (),
     blocks: str | int | Iterable[int] | None = None,
+    only_blocks: bool | Blocks = False,
     visits: int | None = None,
     policy: str = "dataflow",
     backend: str = "cpu",
@@ -59,6 +61,7 @@ def record(
     `phases` is text such as `P7..P12`, or names; by default all, or none if `at` is given.
     `operands` adds some of `ABC`. `at` adds registers at lines, as `L120:%r5,%f1..%f8`, or
     what lines of source compute, as `kernel.py:20..31`.
+    `only_blocks` runs just the probed blocks of the last launch; it is true, or names them itself.
     `visits` keeps only so many passes of each site. With `replay`, each phase's result is replaced
     by that dump's once it is stored, so that no error reaches a later phase through it.
     `outputs` keeps the output buffers too, and `source` the text of the probed lines.
@@ -75,10 +78,15 @@ def record(
     reference = None if replay is None else archive.opened(replay)
     blocks = [blocks] if isinstance(blocks, int) else blocks
     blocks = blocks if blocks is None or isinstance(blocks, str) else list(blocks)
+    running = None
+    if only_blocks is not False:
+        blocks = _partial(plan, only_blocks, blocks, reference)
+        running = blocks_to_run(plan, blocks, backend)
     with contextlib.ExitStack() as stack:
         control = None
         if check and reference is None:
-            control = stack.enter_context(contextlib.closing(Control(plan, backend, model)))
+            control = Control(plan, backend, model, running)
+            stack.callback(control.close)
         with collector_paused():
             at = [at] if isinstance(at, str) else at
             kernels = _kernels(plan, entry, policy, at)
@@ -90,7 +98,7 @@ def record(
                 kernels = joined if _fits(joined, reference) else kernels
             absent = _choose(kernels, phases, operands, reference is not None)
             kernels = [kernel for kernel in kernels if kernel.chosen]
-            builds = [_build(plan, kernel, blocks, reference) for kernel in kernels]
+            builds = [_build(plan, kernel, blocks, reference, running) for kernel in kernels]
         fault = ""
         try:
             sites, result = _run_all(kernels, builds, control, backend, model, visits)
@@ -118,6 +126,19 @@ def record(
     if output is not None:
         dump.save(output)
     return dump
+
+
+def _partial(
+    plan: Plan, named: bool | Blocks, probed: Blocks | None, reference: Dump | None
+) -> tuple[int, ...]:
+    """The blocks that are both run and probed."""
+    total = math.prod(plan.launches[-1].grid) if plan.launches else 1
+    if named is True:
+        return choose_blocks(reference.blocks if reference and probed is None else probed, total)
+    chosen = choose_blocks(named, total)
+    if probed is not None and choose_blocks(probed, total) != chosen:
+        raise PtxspliceError("--blocks and --only-blocks name different blocks", hint="give one")
+    return chosen
 
 
 def _run_all(
@@ -208,13 +229,22 @@ def _choose(
 
 
 def _build(
-    plan: Plan, kernel: _Kernel, wanted: str | Iterable[int] | None, reference: Dump | None
+    plan: Plan,
+    kernel: _Kernel,
+    wanted: str | Iterable[int] | None,
+    reference: Dump | None,
+    running: Sequence[int] | None,
 ) -> Probed:
     function = kernel.found.function
     launches = launches_of(plan, function)
+    if running and plan.launches[-1] not in launches:
+        raise PtxspliceError(
+            f"only the last launch can run in part, and it does not run {function.name}",
+            hint="choose that launch's kernel with --entry, or leave the later launches out",
+        )
     total = max(math.prod(launch.grid) for launch in launches)
     if reference is None:
-        return Probed(plan, function, kernel.chosen, choose_blocks(wanted, total), {})
+        return Probed(plan, function, kernel.chosen, choose_blocks(wanted, total), {}, running)
     known = [name for name in kernel.found.names if kernel.prefix + name in reference.sites]
     sites = {s.name: s for s in kernel.found.choose(known, one_by_one=True)} if known else {}
     given = {name: reference.sites[kernel.prefix + name] for name, s in sites.items() if s.parts}
@@ -227,7 +257,7 @@ def _build(
     warps = -(-max(math.prod(launch.block) for launch in launches) // WARP)
     replayed = {name: _replayable(site, sites[name], blocks, warps) for name, site in given.items()}
     probed = {name: sites[name] for name in given} | {site.name: site for site in kernel.chosen}
-    return Probed(plan, function, list(probed.values()), blocks, replayed)
+    return Probed(plan, function, list(probed.values()), blocks, replayed, running)
 
 
 def _replayable(stored: Site, site: ProbeSite, blocks: tuple[int, ...], warps: int) -> Words:

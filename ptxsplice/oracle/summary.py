@@ -25,6 +25,7 @@ def describe(dump: Dump) -> str:
     which = f"{names[0]}..{names[-1]}" if len(names) > 3 else ", ".join(names)
     passes = "1 visit" if visits == 1 else f"up to {visits} visits"
     state = "replayed" if "replay" in evidence else evidence.get("checked", "outputs not checked")
+    state += f"\npartial: only blocks {dump.only_blocks} ran" if dump.only_blocks else ""
     return (
         f"{_many(len(names), 'site')} ({which}), {_many(blocks, 'block')} of "
         f"{_many(warps, 'warp')}, {passes}\n{evidence['device']} ({evidence['model']}); {state}"

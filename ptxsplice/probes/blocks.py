@@ -1,10 +1,11 @@
-"""Which blocks of a grid are probed."""
+"""Which blocks of a grid are probed, or run."""
 
 from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from ptxsplice.source import PtxspliceError, limits
 
@@ -13,7 +14,7 @@ SAMPLE = 32
 _RANGE = re.compile(r"\s*(\d{1,12})\s*(?:(?:\.\.|-)\s*(\d{1,12})\s*)?", re.ASCII)
 
 
-def choose_blocks(wanted: str | Iterable[int] | None, total: int) -> tuple[int, ...]:
+def choose_blocks(wanted: str | int | Iterable[int] | None, total: int) -> tuple[int, ...]:
     """Flat indices in rising order, from `0..15,20`, `all` or numbers.
 
     By default all of a small grid, and of a large one an even spread from its first to its last.
@@ -23,6 +24,8 @@ def choose_blocks(wanted: str | Iterable[int] | None, total: int) -> tuple[int, 
         return tuple(step * (total - 1) // (SAMPLE - 1) for step in range(SAMPLE))
     if wanted is None or (isinstance(wanted, str) and wanted.strip().lower() == "all"):
         wanted = f"0..{total - 1}"
+    if isinstance(wanted, int):
+        wanted = [wanted]
     if isinstance(wanted, str):
         ranges = [_range(part) for part in wanted.split(",")]
     else:
@@ -37,6 +40,12 @@ def choose_blocks(wanted: str | Iterable[int] | None, total: int) -> tuple[int, 
         raise PtxspliceError("no block is chosen", hint=f"choose among 0..{total - 1}")
     limits.PROBE_BYTES.check(512 * max(map(len, ranges)), "so many blocks, at the least")
     return tuple(sorted(set().union(*ranges)))
+
+
+def listed(blocks: Sequence[int]) -> str:
+    """Rising numbers, as `choose_blocks` takes them."""
+    runs = [list(run) for _, run in groupby(enumerate(blocks), lambda at: at[1] - at[0])]
+    return ",".join(f"{run[0][1]}{f'..{run[-1][1]}' * (len(run) > 1)}" for run in runs)
 
 
 def _range(text: str) -> range:

@@ -15,6 +15,7 @@ from ptxsplice.compare.evidence import OUTPUT_HASH
 from ptxsplice.compare.results import Difference, SiteReport
 from ptxsplice.dump import Dump, Site
 from ptxsplice.ir.model import Module
+from ptxsplice.oracle.control import is_worth_a_process
 from ptxsplice.oracle.probed_run import launches_of
 from ptxsplice.recipe import reference
 from ptxsplice.recipe.anchors import open_kernel
@@ -27,6 +28,7 @@ from ptxsplice.recipe.trial import Trial, is_reached
 from ptxsplice.recipe.verification import Blocks, Verification
 from ptxsplice.source import PtxspliceError, Unsupported
 from ptxsplice.source.files import StrPath
+from ptxsplice.source.meanwhile import Meanwhile
 
 _EXACT = Tolerance()
 
@@ -193,13 +195,16 @@ def _run_whole(trial: Trial, expected: Dump, phases: Sequence[Phase]) -> _Findin
     names, unchecked = trial.checkable(expected, phases)
     refusal = _cannot_run_original(trial)
     original = None if refusal else trial.original
-    port = trial.run_port(has_probes=bool(names))
+    module = trial.spliced.module
+    beside = bool(names) and is_worth_a_process(trial.plan.with_module(module), trial.backend)
+    with Meanwhile(lambda: trial.record(module, expected, names), beside) as recording:
+        port = trial.run_port(has_probes=bool(names))
+        probed = recording.result() if names else None
     findings = _Findings(expected, Dump({}), unchecked)
     if port:
         _add_memory(trial, findings, original, port)
         findings.dropped += trial.coverage.dropped((original.seen, port.seen) if original else None)
-    if names:
-        probed = trial.record(trial.spliced.module, expected, names)
+    if probed is not None:
         for name in names:
             if not is_reached(name, expected, probed):
                 unchecked[name] = "no probed warp reaches it"

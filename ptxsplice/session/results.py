@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Evidence:
     seconds: tuple[float, ...]  # of each launch, on the device
     types: Mapping[str, str]  # of the outputs, since NumPy has no bf16 or fp8
     data: str = ""  # as `inputs`, but without grids, blocks and clusters
+    only_blocks: str = ""  # of a partial run: those of the last launch that ran, such as `0..3,8`
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **asdict(self), "seconds": list(self.seconds)}
@@ -41,6 +42,8 @@ class Evidence:
 class Result:
     outputs: Mapping[str, Array]  # bf16 as uint16, fp8 as uint8
     evidence: Evidence
+    # Of a partial run: for each output, the elements that its blocks finished.
+    written: Mapping[str, Array] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Array:
         if name not in self.outputs:
@@ -53,4 +56,5 @@ class Result:
     def save(self, path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
         """Write a `.npz` with the evidence as JSON under `_evidence`, but never over `inputs`."""
         arrays = {**self.outputs, "_evidence": np.array(json.dumps(self.evidence.to_json()))}
-        write_npz(path, arrays, inputs)
+        marks = {f"_written.{name}": flags for name, flags in self.written.items()}
+        write_npz(path, arrays | marks, inputs, marks)

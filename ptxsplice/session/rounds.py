@@ -6,30 +6,41 @@ import contextlib
 import hashlib
 import json
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from ptxsplice.ir.model import Module
 from ptxsplice.numerics.formats import Array
-from ptxsplice.plan import Image, Launch, Plan, Scalar, elements, open_plan, values
+from ptxsplice.plan import Image, Plan, Scalar, elements, open_plan, values
 from ptxsplice.plan.arguments import Argument, hashed_table
 from ptxsplice.plan.device import Bytes, Device
 from ptxsplice.plan.launches import required_cluster
 from ptxsplice.plan.memory import Memory
 from ptxsplice.plan.variables import ModuleVariable
+from ptxsplice.probes.blocks import listed
 from ptxsplice.session.admitting import admitted_device
 from ptxsplice.session.bindings import SessionBindings
+from ptxsplice.session.partial import Blocks, blocks_to_run
 from ptxsplice.session.results import Evidence, Result
 from ptxsplice.source import PtxspliceError, suggest
 from ptxsplice.source.files import StrPath
+
+if TYPE_CHECKING:
+    from ptxsplice.emulator.device import CpuDevice
+
+
+class _Partial(NamedTuple):
+    device: CpuDevice
+    images: dict[str, Array]  # as they were before the launch
 
 
 class Session:
     """Admits a plan, compiles its module and fills its memory; nothing is launched yet.
 
     Use it in a `with` statement, or call `close`. With `fuse`, the GPU backend lets ptxas fuse
-    `mul` and `add`, as programs do.
+    `mul` and `add`, as programs do. With `blocks`, such as `0..3`, the CPU runs only those of the
+    plan's last launch, and nothing can be launched after that.
     """
 
     def __init__(
@@ -40,8 +51,11 @@ class Session:
         model: str | None = None,
         module: StrPath | Module | None = None,
         fuse: bool = False,
+        blocks: Blocks | None = None,
     ) -> None:
         self.plan = open_plan(plan, module)
+        self._blocks = blocks_to_run(self.plan, blocks, backend)
+        self._partial: _Partial | None = None  # once those have run
         self.device = self._open_device(backend, model, fuse)
         self._module_hash = hashlib.sha256(self.plan.open_module().text.encode()).hexdigest()
         self._closed = False
@@ -92,12 +106,18 @@ class Session:
     def launch(self, *steps: str | int) -> None:
         """Run steps, by name or index, and wait for them. With none, run all in order."""
         self._require_open()
-        chosen = [launch for step in steps for launch in self._steps(step)]
-        for launch in chosen or self.plan.launches:
+        chosen = [index for step in steps for index in self._steps(step)]
+        for index in chosen or range(len(self.plan.launches)):
+            launch = self.plan.launches[index]
+            if self._partial:
+                message = "only some blocks of the last launch ran, so memory is incomplete"
+                raise PtxspliceError(message, hint="start a new session")
             entry, args = self._entries[launch], list(map(self._bindings.pack, launch.args))
             shape = launch.grid, launch.block, launch.shared
             together: dict[str, Any] = {"cooperative": launch.cooperative}
             together["cluster"] = launch.cluster_for(entry)
+            if self._blocks and index == len(self.plan.launches) - 1:
+                together["blocks"], self._partial = self._blocks, self._watch()
             try:
                 self._seconds.append(self.device.launch(entry, *shape, args, **together))
             except BaseException:
@@ -123,7 +143,9 @@ class Session:
         """The named memory, or else the plan's outputs, with the evidence so far."""
         names = names or tuple(memory.name for memory in self.plan.outputs)
         types = {name: self.plan.memory(name).dtype for name in names}
-        return Result({n: self.read(n) for n in names}, replace(self.evidence(), types=types))
+        outputs = {name: self.read(name) for name in names}
+        written = {n: self._written(self._partial, n, outputs[n]) for n in names if self._partial}
+        return Result(outputs, replace(self.evidence(), types=types), written)
 
     def evidence(self) -> Evidence:
         device = self.device.describe()
@@ -139,6 +161,7 @@ class Session:
             launches=len(self._seconds),
             seconds=tuple(self._seconds),
             types={memory.name: memory.dtype for memory in self.plan.outputs},
+            only_blocks=listed(self._blocks) if self._blocks and self._partial else "",
         )
 
     def address(self, name: str) -> int:
@@ -165,15 +188,35 @@ class Session:
             raise PtxspliceError("an image is filled only once", hint="start a new session")
         return memory
 
-    def _steps(self, step: str | int) -> list[Launch]:
+    def _steps(self, step: str | int) -> list[int]:
         launches = self.plan.launches
         if isinstance(step, int) and 0 <= step < len(launches):
-            return [launches[step]]
+            return [step]
         names = [launch.name or launch.entry or self._entries[launch].name for launch in launches]
         if step not in names:
             hint = suggest(str(step), dict.fromkeys(names))
             raise PtxspliceError(f"the plan has no step {step!r}", hint=hint)
-        return [launch for launch, name in zip(launches, names, strict=True) if name == step]
+        return [index for index, name in enumerate(names) if name == step]
+
+    def _watch(self) -> _Partial:
+        """Begin to note what is written."""
+        from ptxsplice.emulator import CpuDevice
+
+        assert isinstance(self.device, CpuDevice)
+        for memory in (*self.plan.buffers, *self.plan.outputs):
+            if not (memory.probe or isinstance(memory, Image)):
+                self.device.watch_anew(self._start_of(memory))
+        return _Partial(
+            self.device, {image.name: self.read(image.name) for image in self.plan.images}
+        )
+
+    def _written(self, partial: _Partial, name: str, data: Array) -> Array:
+        """Images have no marks, so there only what has changed counts."""
+        if name in partial.images:
+            bits = f"u{data.itemsize}"
+            return np.asarray(data.view(bits) != partial.images[name].view(bits))
+        finished = partial.device.finished(self._start_of(self.plan.memory(name)), data.nbytes)
+        return np.asarray(finished.reshape(*data.shape, data.itemsize).all(axis=-1))
 
     def _fill(self) -> None:
         for buffer in self.plan.buffers:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ptxsplice.ir.model import Module
 from ptxsplice.plan import Plan, open_plan
+from ptxsplice.session.partial import Blocks
 from ptxsplice.session.results import Result
 from ptxsplice.session.rounds import Session
 from ptxsplice.source import PtxspliceError
@@ -18,8 +19,12 @@ def run(
     model: str | None = None,
     module: StrPath | Module | None = None,
     fuse: bool = False,
+    blocks: Blocks | None = None,
 ) -> Result:
-    """Run every launch in order, and return the outputs; with `output`, store them as `.npz`."""
+    """Run every launch in order, and return the outputs; with `output`, store them as `.npz`.
+
+    With `blocks`, such as `0..3,8`, only those of the last launch run, and the result is partial.
+    """
     original = open_plan(plan)
     opened = original.with_module(module)
     if output is not None:
@@ -29,7 +34,7 @@ def run(
                 f"{opened.name} has no output, so there would be nothing to store",
                 hint="add `output = true` to a buffer",
             )
-    with Session(opened, backend=backend, model=model, fuse=fuse) as session:
+    with Session(opened, backend=backend, model=model, fuse=fuse, blocks=blocks) as session:
         session.launch()
         result = session.result()
     if output is not None:

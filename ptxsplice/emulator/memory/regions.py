@@ -20,7 +20,7 @@ from ptxsplice.source import PtxspliceError, limits
 SLOT_BITS = 40
 SHARED_SLOT, LOCAL_SLOT, PARAM_SLOT = 1, 2, 3
 _FIRST_FREE_SLOT = 4
-WRITTEN, UNDEFINED = 1, 2
+WRITTEN, UNDEFINED, UPDATED = 1, 2, 4
 
 
 def slot_base(slot: int) -> int:
@@ -42,7 +42,7 @@ class Marks(NamedTuple):
     """By byte. They are two arrays so that one worker's load cannot undo another's store."""
 
     loaded: Array
-    stored: Array  # WRITTEN and UNDEFINED
+    stored: Array  # WRITTEN, UNDEFINED, and UPDATED if the last to write it was an atomic
 
 
 class Region:
@@ -66,6 +66,13 @@ class Region:
         if self.marks is not None:
             _scatter(self.marks.loaded, index, np.ones((1, 1, 1, size), np.uint8), mask)
         return rows.take(index, axis=0)
+
+    def note_update(self, offsets: Array, size: int, mask: Array) -> None:
+        """An atomic or a reduction is about to change some bytes."""
+        if self.marks is not None:
+            index = rows_at(checked(offsets, size, mask, self.extents, "atomic"), size)
+            for marks, mark in zip(self.marks, (1, WRITTEN | UPDATED), strict=True):
+                _scatter(marks, index, np.full((1, 1, 1, size), mark, np.uint8), mask)
 
     def note_load(self) -> None:
         """Machine code has loaded some bytes by itself."""
