@@ -19,8 +19,10 @@ from ptxsplice import (
     Tolerance,
     dump,
     load_plan,
+    record,
     record_layer,
     save_plan,
+    splice,
     verify,
 )
 from ptxsplice.source import PtxspliceError
@@ -399,3 +401,15 @@ def test_an_output_of_addresses_equals_its_dump(tmp_path):
     recipe = replace(recipe, cuts=[Cut("body", outline=True)])
     record_layer(recipe)
     assert verify(recipe)
+
+
+def test_a_dump_that_lacks_an_output_cannot_stand_in_for_the_original(tmp_path):
+    scratch = Buffer("scratch", "u32", [128], output=True)
+    region = "ld.global.b32 %r3, [%d1+4096];"
+    recipe = rewritten(tmp_path, region, "ld.b32", "", scratch=scratch)
+    partial = record(tmp_path / "plan.toml", module=splice(recipe).module, outputs=True)
+    module = hashlib.sha256((tmp_path / "k.ptx").read_bytes()).hexdigest()
+    partial = replace(partial, evidence=partial.evidence | {"module": module})
+    partial.select(["P1", "P2", "out"]).save(tmp_path / "oracle.npz")
+    with pytest.raises(PtxspliceError, match="out-of-bounds"):
+        verify(recipe)

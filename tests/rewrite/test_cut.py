@@ -354,3 +354,58 @@ def test_results_in_shared_memory_have_room_for_every_thread_that_may_be_launche
     module = ir.parse(text.replace(".maxntid 64", directive))
     spliced = cut(module, between(module, "ld.global"), outline=True, returns="shared")
     assert spliced.abis[0].shared.threads == threads
+
+
+def test_return_space_is_only_ever_the_shared_array_that_is_named():
+    body = """.local .align 4 .b8 own[256]; .shared .align 4 .b8 spare[256];
+        ld.global.u32 %r1, [%rd1];
+        st.global.u32 [%rd1+4], %r1;"""
+    module = kernel(body, ".global .align 4 .b8 far[256];")
+    region = between(module, "ld.global")
+    assert (
+        cut(module, region, outline=True, return_space="auto").abis[0].shared.variable.name
+        == "spare"
+    )
+    for name in ("own", "far", "absent"):
+        with pytest.raises(PtxspliceError, match="names no one"):
+            cut(module, region, outline=True, return_space=name)
+
+
+def test_the_shared_arrays_of_other_functions_leave_less_room_for_results():
+    body = "call f;\nld.global.u32 %r1, [%rd1];\nst.global.u32 [%rd1+4], %r1;"
+    module = kernel(body, ".func f() { .shared .b8 most[48500]; st.shared.u8 [most], 1; }")
+    (result,) = (
+        cut(module, between(module, "ld.global"), outline=True, returns="shared")
+        .abis[0]
+        .prototype.results
+    )
+    assert result.way == "local"
+
+
+def test_a_return_from_a_device_function_does_not_end_the_thread():
+    module = kernel(
+        "call (%r1), f, (%r0); st.global.u32 [%rd1], %r1;",
+        """.func (.reg .b32 y) f(.reg .b32 x) { .reg .pred p; mov.u32 y, 1;
+        setp.lt.u32 p, x, 9; @p bra END;
+        mul.lo.u32 y, x, 3;
+        END: ret; }""",
+    )
+    spliced = cut(module, between(module, "setp.lt"), outline=True, entry="f").module
+    assert words(spliced) == words(module)
+
+
+@pytest.mark.parametrize(
+    "hiding",
+    [
+        "{ .shared .align 4 .b8 s[256]; mov.u32 %r2, s; }",
+        "{ .shared .align 4 .b8 inner[256]; mov.u32 %r2, inner; }",
+    ],
+)
+def test_an_address_is_not_recomputed_where_its_name_means_another_variable(hiding):
+    body = f""".shared .align 4 .b8 s[256]; st.shared.u32 [s], 5; {hiding}
+        st.shared.u32 [%r2], 7;
+        ld.shared.u32 %r3, [s]; st.global.u32 [%rd1], %r3;"""
+    module = kernel(body)
+    spliced = cut(module, between(module, "[%r2], 7"), outline=True)
+    assert [value.route for value in spliced.abis[0].live_in] == ["argument"]
+    assert words(spliced.module) == words(module)
