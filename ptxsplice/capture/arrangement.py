@@ -85,14 +85,14 @@ class Array:
     after: Bytes
     start: int = 0  # in the program
     output: bool = False
-    # Bytes whose value depends on where buffers lie: tensor maps, and words that are addresses.
-    maps: list[slice] = field(default_factory=list)
+    # Bytes whose value depends on where buffers lie: tensor maps and handles, and addresses.
+    opaque: list[slice] = field(default_factory=list)
     addresses: dict[int, int] = field(default_factory=dict)  # by offset
 
     @property
     def portable(self) -> Flags:
         flags = np.ones(self.before.size, bool)
-        for part in (*self.maps, *(slice(at, at + 8) for at in self.addresses)):
+        for part in (*self.opaque, *(slice(at, at + 8) for at in self.addresses)):
             flags[part] = False
         return flags
 
@@ -112,9 +112,9 @@ class Arrangement:
             self._variable(each) for each in taken.usage.variables if self._has(each)
         ]
         self.arrays = [*self.buffers.values(), *self._images.values(), *self._variables]
-        self.changes_nothing = not any(each.output for each in self.arrays)
-        for each in self.buffers.values() if self.changes_nothing else ():
-            each.output = True
+        if not any(each.output for each in self.arrays):  # `run` needs something to store
+            for each in self.buffers.values():
+                each.output = True
 
     def pointer(self, address: int) -> Pointer | None:
         at = bisect.bisect_right(self.pieces, address, key=lambda each: each.span.start) - 1
@@ -160,7 +160,7 @@ class Arrangement:
         outputs = [each for each in self.arrays if each.output]
         arrays = {each.name: each.typed(each.after) for each in outputs}
         for each in outputs:
-            if each.maps or each.addresses:  # compare leaves out what is not marked
+            if each.opaque or each.addresses:  # compare leaves out what is not marked
                 width = elements.STORAGE[each.type].itemsize
                 marks = each.portable.reshape(-1, width).all(axis=1)
                 arrays[f"_written.{each.name}"] = np.reshape(marks, each.shape)
@@ -188,12 +188,9 @@ class Arrangement:
         before, after = piece.of(piece.stretch.before), piece.of(piece.stretch.after)
         name = self._unique(roots[0].name if roots else "indirect")
         array = Array(name, type, self._shape(piece, type), before, after, piece.span.start)
-        for address, reference in piece.references.items():
-            if isinstance(reference, Tensor):
-                array.maps.append(_map_at(address - array.start))
-        self._find_addresses(array)
+        self._find_addresses(array, {at - array.start: to for at, to in piece.references.items()})
         changed = piece.stretch.changed and bool(((before != after) & array.portable).any())
-        array.output = changed or (piece.written and not array.maps and not array.addresses)
+        array.output = changed or (piece.written and not array.opaque and not array.addresses)
         return array
 
     def _shape(self, piece: Piece, type: str) -> tuple[int, ...]:
@@ -207,14 +204,19 @@ class Arrangement:
                         return dims[::-1]
         return (len(piece.span) // width,)
 
-    def _find_addresses(self, array: Array) -> None:
+    def _find_addresses(self, array: Array, references: dict[int, Reference]) -> None:
+        for offset, each in references.items():
+            if not isinstance(each, int):
+                array.opaque.append(slice(offset, offset + each.size))
         offsets, words = address_words(array.after)
         inside = np.zeros(words.size, bool)
         for piece in self.pieces:
             inside |= (words >= piece.span.start) & (words <= piece.span.stop)
         array.addresses = dict(zip(offsets[inside].tolist(), words[inside].tolist(), strict=True))
         if self.taken.usage.makes_tensor_maps:
-            array.maps += [_map_at(at) for at in array.addresses if at % TENSOR_MAP_ALIGNMENT == 0]
+            array.opaque += [
+                _map_at(at) for at in array.addresses if at % TENSOR_MAP_ALIGNMENT == 0
+            ]
 
     def _image(self, picture: Picture) -> Array:
         layout = picture.layout
@@ -231,7 +233,8 @@ class Arrangement:
         type = type if type in elements.STORAGE else "u8"
         shape = (len(stretch.span) // elements.STORAGE[type].itemsize,)
         array = Array(variable.name, type, shape, stretch.before, stretch.after, stretch.span.start)
-        self._find_addresses(array)
+        self._find_addresses(array, stretch.references)
+        # Results keep names that begin with `_` for their evidence.
         array.output = stretch.changed and not variable.name.startswith("_")
         return array
 

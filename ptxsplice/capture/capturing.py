@@ -75,6 +75,10 @@ def capture_launches(
     with _scratch_in(Path(output)) as scratch:
         taker = _Taker(selection, scratch)
         outcome = watch(program, taker, supplied)
+        first = selection.next_launch(1) or 1
+        for each in outcome.kernels:
+            if each.absence and each.ptx is None and each.launches >= first:
+                taker.misses.add(each, first, f"it has no PTX: {each.absence}")
         stored = list(_store_all(taker, program, Path(output), replay))
     launched = summed(each for each in outcome.kernels if selection.has_kernel(each.name))
     error = None if stored else _why_nothing(outcome, selection, bool(taker.misses.listed()))
@@ -91,7 +95,7 @@ class _Lister:
         return self._selection.has_kernel(name)
 
     def met(self, driver: Driver, loaded: Loaded) -> None:
-        """Listing needs nothing of a kernel but what is known of every one."""
+        """Nothing is prepared ahead of a launch."""
 
     def next_wanted(self, loaded: Loaded, first: int) -> int | None:
         return None
@@ -113,11 +117,6 @@ class _Taker(_Lister):
         self._lock = threading.Lock()
         self._claimed: set[tuple[tuple[str, str], int]] = set()
         self._usages: dict[tuple[str, str], tuple[list[Ptx], Usage]] = {}
-
-    def met(self, driver: Driver, loaded: Loaded) -> None:
-        if loaded.kernel.ptx is None:
-            first = self._selection.next_launch(1) or 1
-            self.missed(loaded, first, f"it has no PTX: {loaded.absence}")
 
     def next_wanted(self, loaded: Loaded, first: int) -> int | None:
         """Only a kernel that is cared for has its PTX."""

@@ -113,6 +113,7 @@ class Loads:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self.codes: dict[int, Code] = {}  # by the handle of a module or library
+        self.libraries: dict[int, None] = {}  # in the order of loading
         self._linking: dict[int, list[bytes]] = {}
         self._linked: dict[bytes, list[bytes]] = {}  # inputs, by the hash of the linker's cubin
 
@@ -136,6 +137,12 @@ class Loads:
             self.codes[agent.word(first)] = self._kept(read_bytes(path, limits.BINARY_BYTES), path)
         else:
             self.codes[agent.word(first)] = self._in_memory(second)
+        if stop.function.startswith("cuLibraryLoad"):
+            self.libraries[agent.word(first)] = None
+
+    def forget(self, handle: int) -> Code | None:
+        self.libraries.pop(handle, None)
+        return self.codes.pop(handle, None)
 
     def end_linking(self, state: int) -> None:
         self._linking.pop(state, None)

@@ -214,7 +214,12 @@ class Executables:
         return params, params
 
     def _resolver(self, stop: Stop) -> graphs.Resolve:
-        return lambda handle: self._functions.resolve(handle, stop.context)
+        def resolve(function: int, kernel: int) -> Loaded:
+            if function and kernel:
+                self._functions.note_origin(function, kernel)
+            return self._functions.resolve(function or kernel, stop.context)
+
+        return resolve
 
     def _recount(self, known: _Executable) -> None:
         for tally in known.tallies.values():

@@ -44,7 +44,7 @@ class Functions:
 
     def unload(self, handle: int) -> set[int]:
         """Forget a module or library. Returns its handles, which the driver may use again."""
-        code = self._loads.codes.pop(handle, None)
+        code = self._loads.forget(handle)
         gone = {
             key
             for key, each in self._loaded.items()
@@ -58,24 +58,32 @@ class Functions:
     def _first_seen(self, function: int, module: int, context: int) -> Loaded:
         driver = self._driver
         name = driver.agent.string(driver.get("cuFuncGetName", function)).decode(errors="replace")
-        card, code = driver.card(), self._code(function, module)
+        card, code = driver.card(), self._code(function, module, name)
         cared = self._watcher.cares(name)
         sources, absence = self._sources(code, name) if cared else ([], "")
-        kernel = Kernel(name, best(sources, card.capability))
+        kernel = Kernel(name, best(sources, card.capability), absence)
         kernel = self.kernels.setdefault(kernel.identity, kernel)
-        loaded = Loaded(kernel, function, module, context, card, code, sources, absence)
+        loaded = Loaded(kernel, function, module, context, card, code, sources)
         if cared:
             with contextlib.suppress(PtxspliceError):
                 loaded.fused = code is None or code.fused
             self._watcher.met(driver, loaded)
         return loaded
 
-    def _code(self, function: int, module: int) -> Code | None:
+    def _code(self, function: int, module: int, name: str) -> Code | None:
         if function in self._origins:
             library = self._driver.find("cuKernelGetLibrary", self._origins[function])
             if library in self._loads.codes:
                 return self._loads.codes[library]
-        return self._loads.codes.get(module)
+        return self._loads.codes.get(module) or self._search_libraries(function, name)
+
+    def _search_libraries(self, function: int, name: str) -> Code | None:
+        """A graph's node has a function that the driver took from a library, without telling."""
+        for library in reversed(self._loads.libraries) if self._watcher.cares(name) else ():
+            kernel = self._driver.find("cuLibraryGetKernel", library, name)
+            if kernel and self._driver.find("cuKernelGetFunction", kernel) == function:
+                return self._loads.codes.get(library)
+        return None
 
     def _sources(self, code: Code | None, name: str) -> tuple[list[Ptx], str]:
         absence = "it was loaded as machine code only"

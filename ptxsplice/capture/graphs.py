@@ -18,7 +18,7 @@ from ptxsplice.capture.structs import CUDA_KERNEL_NODE_PARAMS as KernelParams
 KERNEL_NODE, _CHILD_NODE, _CONDITIONAL_NODE = 0, 4, 13  # of CUgraphNodeType
 _EDGE_DATA_BYTES = 8
 
-Resolve = Callable[[int], Loaded]
+Resolve = Callable[[int, int], Loaded]  # from a function, a kernel, or both
 
 
 @dataclass(eq=False)
@@ -67,7 +67,7 @@ def survey(driver: Driver, handle: int, resolve: Resolve) -> Graph:
 
 
 def replace_in(params: KernelParams, resolve: Resolve) -> Use:
-    loaded = resolve(params.function or params.kernel)
+    loaded = resolve(params.function, params.kernel)
     if loaded.replacement:
         params.function, params.kernel = loaded.replacement, 0
     return Use(loaded, bool(loaded.replacement))

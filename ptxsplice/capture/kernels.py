@@ -25,6 +25,7 @@ class Kernel:
 
     name: str
     ptx: Ptx | None
+    absence: str  # why it has none
     launches: int = 0
     passed: int = 0  # of those, the last that was looked at or is known not to be wanted
     in_graphs: int = 0  # of those
@@ -47,7 +48,6 @@ class Loaded:
     card: Card
     code: Code | None
     sources: list[Ptx] = field(default_factory=list)  # every module in `code` that defines it
-    absence: str = ""  # why there is none
     replacement: int = 0  # the function that is launched in its place
     fused: bool = True  # ptxas was free to fuse `mul` and `add`
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -12,9 +14,10 @@ from ptxsplice import cuda
 from ptxsplice.capture import replay, trimming
 from ptxsplice.capture.arrangement import Arrangement, Piece, Taken
 from ptxsplice.capture.replay import Run
+from ptxsplice.capture.trimming import Touched
 from ptxsplice.source import Fault, PtxspliceError, limits
 
-Verdict = Literal["equal", "fusion", "differs", "not_replayed"]
+Verdict = Literal["equal", "fusion", "sampled", "differs", "not_replayed"]
 
 
 class Proof(NamedTuple):
@@ -34,8 +37,10 @@ def prove(taken: Taken, scratch: Path, backend: str | None) -> Proof:
     prover = _Prover(taken, scratch)
     verdict, message = prover.judge(backend)
     notes = prover.notes
-    if prover.best.arrangement.changes_nothing:
-        notes.append("the launch changed no memory, so its results prove little")
+    if backend and not prover.is_trimmed:
+        notes.append("it is not trimmed, since no replay shows which memory it can do without")
+    if all(each.after is each.before for each in taken.snapshot.writable):
+        notes.append("the launch left memory as it found it, so equal results prove little")
     if taken.snapshot.left_out and verdict not in ("equal", "fusion"):
         notes.append(
             f"{taken.snapshot.left_out:,} bytes that it may use were left out: "
@@ -49,61 +54,82 @@ class _Prover:
         self._taken, self._scratch = taken, scratch
         self._fused = taken.launch.loaded.fused
         self.best = self._write(trimming.whole(taken.snapshot))
+        self.is_trimmed = False
         self.notes: list[str] = []
 
     def judge(self, backend: str | None) -> tuple[Verdict, str]:
         if backend is None:
             return "not_replayed", "not replayed"
         if backend == "cuda":
-            return self._judge_on_gpu("")
+            return self._judge_on_gpu(None)
         try:
-            run = self._trim()
+            run = self._trim_on_cpu()
         except PtxspliceError as error:
-            self.notes.append(
-                "it is not trimmed, since only a run on the CPU shows what it touches"
-            )
-            problem = f"the CPU cannot replay it: {_brief(error)}"
-            if cuda.why_unavailable():
-                return "differs" if isinstance(error, Fault) else "not_replayed", problem
-            return self._judge_on_gpu(f"; {problem}")
+            return self._judge_without_cpu(error)
         if not run.mismatches:
             return "equal", "replays on the CPU with the program's bits"
         return self._explain(run)
 
-    def _trim(self) -> Run:
+    def _trim_on_cpu(self) -> Run:
         checks = True
         try:
             first = replay.on_cpu(*self.best, checks)
         except Fault as fault:
             first = replay.on_cpu(*self.best, checks := False)
             self.notes.append(f"`run` needs PTXSPLICE_CHECKS=0 to get past this: {_brief(fault)}")
+        # The first run ended in time, so no later one should fail by a whisker.
+        return self._trim(first, [first.marks], partial(replay.on_cpu, checks=checks, patience=3))
+
+    def _trim(self, whole: Run, guesses: list[Touched], run: Callable[..., Run]) -> Run:
+        """Keep the first trimming that gives the same bits as the whole allocations."""
         tried = []
-        for split in True, False:
-            pieces = trimming.trimmed(self._taken.snapshot, first.marks, split)
+        for marks, split in product(guesses, (True, False)):
+            pieces = trimming.trimmed(self._taken.snapshot, marks, split)
             if (spans := [each.span for each in pieces]) in tried:
                 continue
             tried.append(spans)
             with contextlib.suppress(PtxspliceError):
                 written = self._write(pieces)
-                run = replay.on_cpu(*written, checks, patience=3)  # the first ended in time
-                if run.signature == first.signature:
-                    self.best = written
-                    return run
-        self.notes.append("it is not trimmed, since that changes its results")
-        return first
+                if (trimmed := run(*written)).signature == whole.signature:
+                    self.best, self.is_trimmed = written, True
+                    return trimmed
+        return whole
 
-    def _judge_on_gpu(self, remark: str) -> tuple[Verdict, str]:
+    def _judge_without_cpu(self, error: PtxspliceError) -> tuple[Verdict, str]:
+        problem, sample = f"the CPU cannot replay it: {_brief(error)}", None
+        if isinstance(error, replay.TooSlow):
+            with contextlib.suppress(PtxspliceError):  # its blocks may wait for the others
+                sample = replay.corners_on_cpu(*self.best)
+        agrees = sample and sample.compared and not sample.mismatches
+        if agrees:
+            problem = (
+                f"its corner blocks replay on the CPU with the program's bits; {error.message}"
+            )
+        if not cuda.why_unavailable():
+            verdict, message = self._judge_on_gpu(sample)
+            return verdict, f"{message}; {problem}"
+        if sample and sample.mismatches:
+            problem += f"; with only its corner blocks, {_first(sample, 'on the CPU')}"
+        if isinstance(error, Fault):
+            return "differs", problem
+        return "sampled" if agrees else "not_replayed", problem
+
+    def _judge_on_gpu(self, sample: Run | None) -> tuple[Verdict, str]:
+        """What a sample of blocks has touched is a guess at what all of them do."""
+        guesses = [sample.marks] if sample else []
+        guesses.append(trimming.from_pointers(self._taken.snapshot, self.best.arrangement.pieces))
         try:
             plain = replay.on_gpu(*self.best, fuse=False)
             if not plain.mismatches:
-                return "equal", f"replays on the GPU with the program's bits{remark}"
-            difference = _first(plain, "on the GPU")
+                self._trim(plain, guesses, partial(replay.on_gpu, fuse=False))
+                return "equal", "replays on the GPU with the program's bits"
             if self._fused and not replay.on_gpu(*self.best, fuse=True).mismatches:
-                return "fusion", _only_fusion(difference) + remark
-            return "differs", f"{difference}{self._unrepeatable(plain)}{remark}"
+                plain = self._trim(plain, guesses, partial(replay.on_gpu, fuse=False))
+                return "fusion", _only_fusion(_first(plain, "on the GPU"))
+            return "differs", _first(plain, "on the GPU") + self._unrepeatable(plain)
         except PtxspliceError as error:
             verdict: Verdict = "differs" if isinstance(error, Fault) else "not_replayed"
-            return verdict, f"the GPU cannot replay it: {_brief(error)}{remark}"
+            return verdict, f"the GPU cannot replay it: {_brief(error)}"
 
     def _explain(self, run: Run) -> tuple[Verdict, str]:
         difference = _first(run, "on the CPU")

@@ -7,7 +7,7 @@ import hashlib
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,7 @@ import numpy as np
 from ptxsplice.capture.arrangement import Arrangement, Array, Piece
 from ptxsplice.capture.differences import Mismatch, mismatch
 from ptxsplice.capture.trimming import Marks
+from ptxsplice.emulator.device import CpuDevice
 from ptxsplice.plan import elements
 from ptxsplice.plan.device import Bytes
 from ptxsplice.session import Session
@@ -28,6 +29,13 @@ class Run:
     # Of where it differs from the program and how, so the same for any trimming of the same bits.
     signature: str = ""
     marks: dict[Piece, Marks] = field(default_factory=dict)
+    compared: int = 0  # bytes, of a run of some blocks
+
+    def judge(self, array: Array, found: Bytes) -> None:
+        if difference := mismatch(array.name, array.type, array.after, found):
+            self.mismatches.append(difference)
+            differing = found[found != array.after].tobytes()
+            self.signature = hashlib.sha256(self.signature.encode() + differing).hexdigest()
 
 
 class TooSlow(PtxspliceError):
@@ -39,34 +47,59 @@ class _Alarm(BaseException):
 
 
 def on_cpu(arrangement: Arrangement, folder: Path, checks: bool, patience: int = 1) -> Run:
-    from ptxsplice.emulator import CpuDevice
+    with _checking(checks):
+        return _in_time(lambda: _whole_grid(arrangement, folder), patience)
 
-    with _time_limit(patience), _checking(checks), Session(folder) as session:
+
+def corners_on_cpu(arrangement: Arrangement, folder: Path) -> Run:
+    """Only the blocks at the grid's corners, compared only where they have stored."""
+    return _in_time(lambda: _corners(arrangement, folder), 1)
+
+
+def _whole_grid(arrangement: Arrangement, folder: Path) -> Run:
+    with Session(folder) as session:
         device = session.device
         assert isinstance(device, CpuDevice)
-        buffers = arrangement.buffers.items()
-        places = {piece: (session.address(each.name), len(piece.span)) for piece, each in buffers}
+        places = _places(arrangement, session)
         for address, _ in places.values():
             device.watch(address)
+        session.launch()
         run = _judged(arrangement, session)
         run.marks = {p: Marks(device.loaded(*at), device.written(*at)) for p, at in places.items()}
         return run
 
 
+def _corners(arrangement: Arrangement, folder: Path) -> Run:
+    x, y, z = arrangement.taken.launch.grid
+    corners = {i + x * (j + y * k) for i in (0, x - 1) for j in (0, y - 1) for k in (0, z - 1)}
+    with Session(folder, blocks=sorted(corners)) as session:
+        device, run = session.device, Run()
+        assert isinstance(device, CpuDevice)
+        session.launch()
+        for piece, place in _places(arrangement, session).items():
+            run.marks[piece] = Marks(device.loaded(*place), device.written(*place))
+            array, finished = arrangement.buffers[piece], device.finished(*place)
+            found = _in_the_programs_terms(array, arrangement, session)
+            run.compared += int(np.count_nonzero(finished))
+            run.judge(array, np.where(finished, found, array.after))
+        return run
+
+
 def on_gpu(arrangement: Arrangement, folder: Path, fuse: bool) -> Run:
     with Session(folder, backend="cuda", fuse=fuse) as session:
+        session.launch()
         return _judged(arrangement, session)
 
 
+def _places(arrangement: Arrangement, session: Session) -> dict[Piece, tuple[int, int]]:
+    buffers = arrangement.buffers.items()
+    return {piece: (session.address(each.name), len(piece.span)) for piece, each in buffers}
+
+
 def _judged(arrangement: Arrangement, session: Session) -> Run:
-    session.launch()
-    run, digest = Run(), hashlib.sha256()
+    run = Run()
     for array in arrangement.arrays:
-        found = _in_the_programs_terms(array, arrangement, session)
-        if difference := mismatch(array.name, array.type, array.after, found):
-            run.mismatches.append(difference)
-            digest.update(found[found != array.after].data)
-    run.signature = digest.hexdigest()
+        run.judge(array, _in_the_programs_terms(array, arrangement, session))
     return run
 
 
@@ -77,7 +110,7 @@ def _in_the_programs_terms(array: Array, arrangement: Arrangement, session: Sess
         word, pointer = found[offset : offset + 8].view(np.uint64), arrangement.pointer(address)
         if pointer and word[0] == session.address(pointer.name) + pointer.offset:
             word[0] = address
-    for part in array.maps:  # their format is the backend's own
+    for part in array.opaque:  # their format is the backend's own
         found[part] = array.after[part]
     return found
 
@@ -94,26 +127,25 @@ def _checking(checks: bool) -> Iterator[None]:
         os.environ.update({} if before is None else {"PTXSPLICE_CHECKS": before})
 
 
-@contextlib.contextmanager
-def _time_limit(patience: int) -> Iterator[None]:
+def _in_time(replay: Callable[[], Run], patience: int) -> Run:
     """It needs the main thread and the process's one timer; without them there is no limit."""
     limit = limits.REPLAY_SECONDS
     in_main = threading.current_thread() is threading.main_thread()
     if not in_main or signal.getitimer(signal.ITIMER_REAL)[0]:
-        yield
-        return
+        return replay()
 
     def ring(_number: int, _frame: object) -> None:
         raise _Alarm
 
     before = signal.signal(signal.SIGALRM, ring)
     try:
-        signal.setitimer(signal.ITIMER_REAL, max(limit.value * patience, 0.001))
         try:
-            yield
+            signal.setitimer(signal.ITIMER_REAL, max(limit.value * patience, 0.001))
+            return replay()
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
     except _Alarm:
-        raise TooSlow(f"it takes more than {limit.value} seconds ({limit.variable})") from None
+        seconds = f"{limit.value} seconds ({limit.variable})"
+        raise TooSlow(f"the whole grid takes over {seconds}") from None
     finally:
         signal.signal(signal.SIGALRM, before)

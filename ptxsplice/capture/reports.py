@@ -36,7 +36,7 @@ class Stored:
     launch: int
     folder: Path
     bytes: int
-    replay: str  # equal, fusion, differs or not_replayed
+    replay: str  # equal, fusion, sampled, differs or not_replayed
     message: str
     notes: tuple[str, ...]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,9 @@ class Marks(NamedTuple):
     written: Flags
 
 
+Touched = Mapping[Piece, Marks]
+
+
 def whole(snapshot: Snapshot) -> list[Piece]:
     """Every allocation as it is."""
     kept = {each: _by_address(each) for each in snapshot.allocations}
@@ -36,7 +39,19 @@ def whole(snapshot: Snapshot) -> list[Piece]:
     return pieces
 
 
-def trimmed(snapshot: Snapshot, marks: Mapping[Piece, Marks], split: bool) -> list[Piece]:
+def from_pointers(snapshot: Snapshot, pieces: Collection[Piece]) -> Touched:
+    """A guess at the marks: each allocation is loaded from its lowest pointer to its end."""
+    references = _references(snapshot, {each.stretch: each.references for each in pieces})
+    addresses = [each for each in map(_target, references) if each is not None]
+    marks = {}
+    for piece in pieces:
+        lowest = min((each for each in addresses if each in piece.span), default=piece.span.stop)
+        marks[piece] = Marks(*np.zeros((2, len(piece.span)), bool))
+        marks[piece].loaded[lowest - piece.span.start :] = True
+    return marks
+
+
+def trimmed(snapshot: Snapshot, marks: Touched, split: bool) -> list[Piece]:
     """From the marks of `whole`, only what the launch touched or points to.
 
     With `split`, each pointer into a pool starts a buffer of its own. That is wrong for a kernel
@@ -57,8 +72,8 @@ def trimmed(snapshot: Snapshot, marks: Mapping[Piece, Marks], split: bool) -> li
         used = loaded | written | (piece.of(stretch.before) != piece.of(stretch.after))
         starts, joined = [], np.zeros(used.size, bool)  # no piece begins at a joined byte
         for each in references:
-            address = each.address if isinstance(each, Tensor) else each
-            if isinstance(address, int) and snapshot.allocation_at(address) is stretch:
+            address = _target(each)
+            if address is not None and snapshot.allocation_at(address) is stretch:
                 starts.append(address - base)
                 if isinstance(each, Tensor):
                     used[address - base : each.span.stop - base] = True
@@ -90,11 +105,18 @@ def _parts(
     for start, bound in zip(starts, [*starts[1:], used.size], strict=True):
         part = used[start:bound]
         stop = bound - int(part[::-1].argmax()) if part.any() else start + _LEAST_BYTES
-        last = max(
-            (each for each in pointers if start <= each < bound or each == bound == used.size),
-            default=0,
-        )
-        yield start, min(max(stop, round_up(last + 1, _LEAST_BYTES) if last >= stop else 0), bound)
+        # A pointer that is never followed must still lie in its buffer, or at its end.
+        unreached = [
+            each for each in pointers if stop <= each < bound or each == bound == used.size
+        ]
+        stop = round_up(max(unreached) + 1, _LEAST_BYTES) if unreached else stop
+        yield start, min(stop, bound)
+
+
+def _target(reference: Reference) -> int | None:
+    if isinstance(reference, Tensor):
+        return reference.address
+    return reference if isinstance(reference, int) else None
 
 
 def _by_address(stretch: Stretch) -> dict[int, Reference]:

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     type=click.Choice(["cpu", "cuda", "none"], case_sensitive=False),
     default="cpu",
     show_default=True,
-    help="Where each capture is held to the program's results. Only the CPU trims it.",
+    help="Where each capture is held to the program's results.",
 )
 @json_option
 def command(

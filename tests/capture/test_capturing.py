@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ptxsplice
+from ptxsplice.capture import replay
 from ptxsplice.toolchain import ptxas
 from tests.support import ROOT, cli
 
@@ -60,6 +61,11 @@ def test_a_library_with_packed_arguments_and_both_kinds_of_handle(runs):
         4112,
         4113,
     ]
+
+
+def test_ptx_is_found_for_linked_code_and_for_a_librarys_kernel_in_a_graph(runs):
+    report = runs.capture("linked library_graph", image=PTX)
+    assert [each.replay for each in report.stored] == ["equal", "equal"]
 
 
 def test_handles_of_an_unloaded_module_are_forgotten(runs):
@@ -208,6 +214,27 @@ def test_a_replay_that_takes_too_long_keeps_the_capture(stand_in, monkeypatch):
     (stored,) = report.stored
     assert (report.exit_code, stored.replay, stored.bytes > 2 << 20) == (0, "not_replayed", True)
     assert ptxsplice.run(stored.folder)["arg0_at_8"][4096 + 5] == 4111
+
+
+def test_a_grid_too_large_for_the_cpu_is_sampled(runs, monkeypatch):
+    def too_slow(*_, **__):
+        raise replay.TooSlow("too slow")
+
+    monkeypatch.setattr(replay, "on_cpu", too_slow)
+    (stored,) = runs.capture("long_grid").stored
+    assert "its corner blocks replay on the CPU with the program's bits" in stored.message
+    sizes = [each.size for each in ptxsplice.load_plan(stored.folder).buffers]
+    on_gpu = not ptxsplice.cuda.why_unavailable()
+    assert (stored.replay, sizes) == (
+        ("equal", [1 << 18] * 3) if on_gpu else ("sampled", [2 << 20])
+    )
+
+
+def test_the_gpu_trims_by_a_guess_that_it_then_proves(stand_in, monkeypatch):
+    monkeypatch.setattr(replay, "on_gpu", lambda *written, fuse: replay.on_cpu(*written, True))
+    (stored,) = stand_in.capture("combine", replay="cuda").stored
+    sizes = [each.size for each in ptxsplice.load_plan(stored.folder).buffers]
+    assert (stored.replay, sizes) == ("equal", [4096, 8192, (2 << 20) - 16384])
 
 
 def test_an_edited_capture_is_never_replaced(stand_in):

@@ -59,7 +59,8 @@ def program(name):
 
 
 @pytest.mark.parametrize(("name", "buffers"), [("descriptors", "abc"), ("compiled", None)])
-def test_a_triton_kernel(gpu, name, buffers):
+def test_a_triton_kernel(gpu, name, buffers, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")  # its pool takes long to start
     report = gpu.capture(program(name))
     (stored,) = report.stored
     assert (stored.replay, stored.notes, report.exit_code) == ("equal", (), 0), report

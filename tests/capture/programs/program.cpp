@@ -62,6 +62,21 @@ static void launch(CUfunction kernel, unsigned threads, Arguments... arguments) 
   CHECK(cuLaunchKernel(kernel, 1, 1, 1, threads, 1, 1, 0, stream, table, nullptr));
 }
 
+static CUgraph recorded(std::function<void()> work) {
+  CUgraph graph;
+  CHECK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+  CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  work();
+  CHECK(cuStreamEndCapture(stream, &graph));
+  return graph;
+}
+
+static CUgraphExec instantiated(CUgraph graph) {
+  CUgraphExec executable;
+  CHECK(cuGraphInstantiate(&executable, graph, 0));
+  return executable;
+}
+
 static Operands operands() { return {100, pool + 1024, pool + 2048, 2.0f, pool + 4096}; }
 
 static void combine() {
@@ -92,6 +107,34 @@ static void library() {  // as the runtime does it, with packed arguments as cuB
   launch(taken, 32, pool + 4096, 1.0f);
   launch((CUfunction)kernel, 32, pool + 4096, 1.0f);
   show(pool + 4096 + 5);
+}
+
+static void library_graph() {
+  static std::string image = contents(path);
+  CUlibrary loaded;
+  CUkernel kernel;
+  CHECK(cuLibraryLoadData(&loaded, image.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+  CHECK(cuLibraryGetKernel(&kernel, loaded, "step"));
+  CHECK(cuGraphLaunch(instantiated(recorded([&] { launch((CUfunction)kernel, 32, pool, 1.0f); })), stream));
+  show(pool + 5);
+}
+
+static void linked() {  // the image must be PTX
+  std::string text = contents(path);
+  CUlinkState state;
+  void *cubin;
+  CHECK(cuLinkCreate(0, nullptr, nullptr, &state));
+  CHECK(cuLinkAddData(state, CU_JIT_INPUT_PTX, text.data(), text.size() + 1, "k", 0, nullptr, nullptr));
+  CHECK(cuLinkComplete(state, &cubin, nullptr));
+  CHECK(cuModuleLoadData(&module, cubin));
+  CHECK(cuLinkDestroy(state));
+  combine();
+}
+
+static void long_grid() {
+  Operands many = {1 << 16, pool, pool + (1 << 17), 2.0f, pool + (1 << 18)};
+  void *table[] = {&many};
+  CHECK(cuLaunchKernel(function("combine"), 512, 1, 1, 128, 1, 1, 0, stream, table, nullptr));
 }
 
 static void reload() {  // the driver may use the handles again
@@ -167,21 +210,6 @@ static void launch_tiles() {
 static void tiles() {
   launch_tiles();
   show(pool + 8192 + 100);
-}
-
-static CUgraph recorded(std::function<void()> work) {
-  CUgraph graph;
-  CHECK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-  CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-  work();
-  CHECK(cuStreamEndCapture(stream, &graph));
-  return graph;
-}
-
-static CUgraphExec instantiated(CUgraph graph) {
-  CUgraphExec executable;
-  CHECK(cuGraphInstantiate(&executable, graph, 0));
-  return executable;
 }
 
 static void graph() {
@@ -298,6 +326,7 @@ int main(int count, char **arguments) {
       {"pointers", pointers}, {"variables", variables}, {"images", images}, {"tiles", tiles},
       {"graph", graph}, {"updated_graph", updated_graph}, {"nested_graph", nested_graph},
       {"beside_recording", beside_recording}, {"threads", threads}, {"square", square},
+      {"library_graph", library_graph}, {"linked", linked}, {"long_grid", long_grid},
       {"timed", timed}, {"beside_copies", beside_copies},
       {"wide", [] { launch(function("step"), 512, pool, 1.0f), show(pool + 5); }},
       {"fork", [] { if (fork()) wait(nullptr); else _exit(0); }},

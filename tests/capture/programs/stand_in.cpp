@@ -166,6 +166,7 @@ static CUgraphNode add_node(CUgraph graph, CUgraphNode_st node) {
 
 static CUresult start(CUDA_KERNEL_NODE_PARAMS params, CUstream stream, unsigned cluster) {
   if (params.func->module->narrow && params.blockDimX > 256) return BAD;
+  params.func = function_of(params.func->module, params.func->name, false);
   Launch launch = described(params, cluster);
   if (stream && stream->recording) add_node(stream->recording, {CU_GRAPH_NODE_TYPE_KERNEL, launch});
   else run(launch);
@@ -258,6 +259,14 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *,
   TRACED(cuLibraryLoadData, (library, code), CUmodule module = loaded((const char *)p.code);
          *p.library = module->library = (CUlibrary) new CUmodule(module));
 }
+CUresult cuLinkCreate(unsigned, CUjit_option *, void **, CUlinkState *state) { return *state = (CUlinkState) new char, OK; }
+CUresult cuLinkAddData(CUlinkState state, CUjitInputType type, void *data, size_t size, const char *, unsigned, CUjit_option *, void **) {
+  TRACED(cuLinkAddData_v2, (state, type, data, size), );
+}
+CUresult cuLinkComplete(CUlinkState state, void **cubin, size_t *size) {
+  TRACED(cuLinkComplete, (state, cubin, size), *p.cubinOut = (void *)"machine code");
+}
+CUresult cuLinkDestroy(CUlinkState state) { TRACED(cuLinkDestroy, (state), ); }
 CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name) {
   return *kernel = (CUkernel)function_of(*(CUmodule *)library, name, true), OK;
 }
