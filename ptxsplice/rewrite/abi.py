@@ -11,7 +11,7 @@ from ptxsplice.analysis.phases import Phase, find_phases
 from ptxsplice.ir import Function, Module, open_function
 from ptxsplice.ir.glue import fresh_stem, identifier, word_type
 from ptxsplice.ir.operands import Variable
-from ptxsplice.rewrite import returning, roles
+from ptxsplice.rewrite import register_budgets, returning, roles
 from ptxsplice.rewrite.calls import POINTERS, Prototype, Slot, laid_out
 from ptxsplice.rewrite.context import Context, Contexts
 from ptxsplice.rewrite.crossing import Crossing, crossing, entering
@@ -119,6 +119,7 @@ def derive(
             *_narrower(place, phases),
             *(f"widened to {place.lines}: {why}" for why in place.widened),
             *notes,
+            *[register_budgets.NOTE] * register_budgets.must_go(function, place, outline, inline),
         ),
     )
 

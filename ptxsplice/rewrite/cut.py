@@ -13,7 +13,7 @@ from ptxsplice.ir.operands import Register, Variable, leaves
 from ptxsplice.ir.printer import Named as Nameable
 from ptxsplice.ir.printer import declaration, show
 from ptxsplice.probes import cut_notes
-from ptxsplice.rewrite import outline
+from ptxsplice.rewrite import outline, register_budgets
 from ptxsplice.rewrite.calls import POINTERS, Named
 from ptxsplice.rewrite.context import Context
 from ptxsplice.rewrite.interface import Abi
@@ -38,6 +38,11 @@ def edits(function: Function, abis: Sequence[Abi]) -> list[Edit]:
             aliases.setdefault(named, f"%{stem}_a{len(aliases)}")
     notes = cut_notes.origin(function, find_phases(function, abis[0].policy))
     found = [Edit(top, top, notes), *_alias_edits(function, abis, aliases)]
+    budgets = []
+    if any(register_budgets.must_go(function, a.region, a.outline, a.inline) for a in abis):
+        budgets = register_budgets.changes(function)
+    outside = [each for each in budgets if not any(a.region.holds(each.index) for a in abis)]
+    found += [Edit(each.start, each.end, "") for each in outside]
     for number, abi in enumerate(abis):
         own = f"{stem}{number}"
         if abi.shared and abi.shared.variable is None:
@@ -45,7 +50,7 @@ def edits(function: Function, abis: Sequence[Abi]) -> list[Edit]:
                 Edit(top, top, f".shared .align 16 .b8 {own}_shared[{abi.shared.size}];\n")
             )
         if abi.outline:
-            found += outline.definition(abi, own)
+            found += outline.definition(abi, own, budgets)
         found.append(Edit(*abi.region.span[1:], _call_site(abi, own, aliases)))
     return found
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from ptxsplice.analysis.flow import flow
@@ -26,9 +26,9 @@ _INLINED_AT = re.compile(
 )
 
 
-def definition(abi: Abi, stem: str) -> list[Edit]:
+def definition(abi: Abi, stem: str, left_out: Collection[Instruction] = ()) -> list[Edit]:
     """The callee stands before the function that calls it, unless it names that function."""
-    function, text = abi.function, _Outliner(abi, stem).text()
+    function, text = abi.function, _Outliner(abi, stem, left_out).text()
     _, start, end = function.span
     if function.name in abi.region.span.text and any(
         function in leaves(each.operands) for each in abi.region.instructions
@@ -39,7 +39,8 @@ def definition(abi: Abi, stem: str) -> list[Edit]:
 
 
 class _Outliner:
-    def __init__(self, abi: Abi, stem: str) -> None:
+    def __init__(self, abi: Abi, stem: str, left_out: Collection[Instruction]) -> None:
+        self.left_out = left_out
         self.abi, self.region, self.stem = abi, abi.region, stem
         self.facts = flow(abi.function)
         self.glue = Glue(stem)
@@ -171,7 +172,7 @@ class _Outliner:
 
     def _rewritten(self, instruction: Instruction) -> str | None:
         crossing = self.abi.crossing
-        if instruction in crossing.idle:
+        if instruction in crossing.idle or instruction in self.left_out:
             return ""
         if instruction.opcode.name == "ret":
             return f"{guard_text(instruction, self.name)}bra ${self.stem}_return;"
