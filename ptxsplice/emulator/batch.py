@@ -128,18 +128,21 @@ class Batch:
 
     @cached_property
     def shared(self) -> SharedMemory:
-        (blocks, warps, _), extents = self.shape, self.launch.shared_extents
-        races = None
-        if self.checks and warps > 1:
-            cell = self.launch.program.narrowest_store
-            races = Races(self.ordering, blocks, warps, extents, cell)
-        shared = SharedMemory(blocks, extents, self.checks, races)
+        shared = self._new_shared()
         if self.launch.program.shared.uses_reserved:
             # Cooperative groups clear single bits of these words, and never all of them.
             pieces = self.own_shared + np.arange(0, RESERVED_SHARED, 16)
             reserved = shared.access(pieces, 16, EVERY, self.span, "store")
             shared.spoil(reserved, EVERY, undefined=False)
         return shared
+
+    def _new_shared(self) -> SharedMemory:
+        (blocks, warps, _), extents = self.shape, self.launch.shared_extents
+        races = None
+        if self.checks and warps > 1:
+            cell = self.launch.program.narrowest_store
+            races = Races(self.ordering, blocks, warps, extents, cell)
+        return SharedMemory(blocks, extents, self.checks, races)
 
     def before_update(self, region: Region, offsets: Array, size: int, lanes: Array) -> None:
         """For an atomic or a reduction, which changes a buffer's bytes in place."""

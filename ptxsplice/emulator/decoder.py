@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ptxsplice.emulator import modifiers, scalar, specials
-from ptxsplice.emulator.findings import defined
+from ptxsplice.emulator.clusters import RANK_SHIFT
+from ptxsplice.emulator.findings import Finding, at, defined, first
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory.regions import LOCAL_SLOT, PARAM_SLOT, SHARED_SLOT, slot_base
 from ptxsplice.emulator.program import Code, Program
@@ -69,6 +70,7 @@ class Decoder:
         self.program = program
         self.code = code
         self.accepted: Operation | None = None  # the latest that `accept` was given
+        self.remote = False  # the present instruction may address another block's shared memory
         self._constants: dict[tuple[Immediate, str], Reader] = {}
 
     def accept(self, operation: Operation, *types: Collection[str], **fields: Any) -> None:
@@ -158,8 +160,9 @@ class Decoder:
         if not isinstance(operand, Address) or operand.rest:
             raise malformed("an operand must be an address in brackets")
         base, offset = operand.base, uniform(operand.offset % 2**64, np.uint64).view(np.int64)
+        own = space == "shared" and not self.remote
         if base is None:
-            return lambda group: offset
+            return lambda group: _in_own_block(group, offset) if own else offset
         if isinstance(base, Variable):
             if space not in ("generic", base.space):
                 raise malformed(f"{base.name} is in .{base.space}, not in .{space}")
@@ -173,6 +176,8 @@ class Decoder:
             step = offset.reshape(())
             return lambda group: read(group).view(_INT64) + step
         narrow = offset.astype(np.uint32).reshape(())
+        if own:
+            return lambda group: _in_own_block(group, (read(group) + narrow).astype(_INT64))
         return lambda group: (read(group) + narrow).astype(_INT64)
 
     def generic_base(self, space: str) -> int:
@@ -253,6 +258,21 @@ class Decoder:
 
 # Makes one instruction into what it does.
 Builder: TypeAlias = Callable[[Instruction, Decoder], Action]
+
+
+def _in_own_block(group: Group, addresses: Array) -> Array:
+    """The card stops at a `.shared` access whose address has another block's rank."""
+    batch = group.batch
+    if (
+        batch.ranks.size > 1
+        and (lanes := (addresses >> RANK_SHIFT != batch.ranks) & group.mask).any()
+    ):
+        detail = f"its address has the rank {at(addresses >> RANK_SHIFT, first(lanes))}"
+        hint = "use .shared::cluster for what mapa gives, and keep all 32 bits of an own address"
+        raise Finding(
+            "access to another block's memory through .shared::cta", lanes, detail, hint=hint
+        )
+    return addresses
 
 
 def _negated(read: Reader) -> Reader:

@@ -53,7 +53,10 @@ def reduction(name: str, type: str, flushes: bool, space: str = "shared") -> Red
         result = np.where(np.isnan(old.view(np.float64)), old, update(old, operand))
         return np.where(np.isnan(operand.view(np.float64)), operand, result)
 
-    return Reduction(name, type, pass_nans if (type, space) == ("f64", "global") else update)
+    if type != "f64":
+        return Reduction(name, type, update)
+    # Of two NaNs, shared memory keeps its own.
+    return Reduction(name, type, pass_nans if space == "global" else lambda a, b: update(b, a))
 
 
 def in_turn(memory: Array, places: Array, operation: Reduction, given: list[Array]) -> Array:

@@ -32,8 +32,8 @@ _FIXED: dict[str, _Source] = {
     "%dynamic_smem_size": lambda batch: batch.launch.dynamic_bytes,
     "%total_smem_size": lambda batch: aligned(_shared_bytes(batch), 128),
     "%aggr_smem_size": lambda batch: RESERVED_SHARED_ROOM + _shared_bytes(batch),
-    **dict.fromkeys(RESERVED_STARTS, lambda batch: batch.own_shared),
-    "%reserved_smem_offset_end": lambda batch: batch.own_shared + RESERVED_SHARED,
+    **dict.fromkeys(RESERVED_STARTS, lambda batch: 0),  # without the block's rank, as on the card
+    "%reserved_smem_offset_end": lambda batch: RESERVED_SHARED,
     "%reserved_smem_offset_cap": lambda batch: RESERVED_SHARED_ROOM,
     "%cluster_ctarank": lambda batch: batch.ranks,
     "%cluster_nctarank": lambda batch: batch.launch.cluster_blocks,

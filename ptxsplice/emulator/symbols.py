@@ -24,6 +24,8 @@ class Symbols:
         self._memory = memory
         self._addresses: dict[Variable, int] = {}
         self._uninitialised: list[Variable] = []
+        if any("malloc" in module.functions for module in linked.modules):
+            _ = self.heap  # all memory must exist before a launch begins
 
     @cached_property
     def _constant_layout(self) -> tuple[dict[Variable, int], Extents]:

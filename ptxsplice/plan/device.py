@@ -75,6 +75,12 @@ class TensorLayout:
         return self.interleave or self.element_bytes
 
     @property
+    def pixel_axes(self) -> range:
+        """The dimensions that im2col's corners bound. Interleaved channels follow them."""
+        first = 0 if self.interleave else 1
+        return range(first, first + len(self.lower_corner))
+
+    @property
     def counts(self) -> tuple[int, ...]:
         """How many units a tiled copy takes along each dimension."""
         counts = [-(-n // step) for n, step in zip(self.box, self.element_strides, strict=True)]
@@ -87,7 +93,9 @@ class TensorLayout:
     @property
     def inner_bytes(self) -> int:
         """Of one row of the box, or one pixel."""
-        return (self.channels if self.is_im2col else self.counts[0]) * self.unit_bytes
+        if self.is_im2col:
+            return self.interleave or self.channels * self.element_bytes
+        return self.counts[0] * self.unit_bytes
 
     @property
     def box_bytes(self) -> int:

@@ -175,8 +175,8 @@ def _check(layout: TensorLayout) -> None:
             f"the box has {layout.box_bytes:,} bytes, more than any card's shared memory",
             hint="choose a smaller box",
         )
-    spatial = zip(layout.dims[1:], layout.lower_corner, layout.upper_corner, strict=False)
-    if any(extent + upper - lower < 1 for extent, lower, upper in spatial):
+    spatial = zip(layout.pixel_axes, layout.lower_corner, layout.upper_corner, strict=True)
+    if any(layout.dims[axis] + upper - lower < 1 for axis, lower, upper in spatial):
         raise PtxspliceError("the corners leave no pixel between them", hint="move them apart")
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from ptxsplice import ir, session
 from ptxsplice.emulator import CpuDevice
-from tests.emulator.generators.forms import FORMS, digest
+from tests.emulator.generators.forms import FORMS, answer
 from tests.emulator.kernels import launch
 from tests.support import ROOT, shared, shared_names
 
@@ -39,9 +39,15 @@ def test_shared_case_equals_the_gpu(name):
     check(shared("cases", name), model="sm_90")
 
 
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", shared_names("hopper"))
+def test_shared_hopper_case_equals_the_gpu(name, backend):
+    check(shared("hopper", name), model="sm_90", backend=backend)
+
+
 @pytest.mark.parametrize("name", FORMS)
 def test_form_equals_the_gpu(name):
-    assert digest(session.run(FORMS[name]()).outputs) == RECORDED[name]
+    assert answer(FORMS[name]()) == RECORDED[name]
 
 
 def test_syntax_modules_give_the_gpus_values():

@@ -209,6 +209,10 @@ def test_a_saved_plan_reads_back_the_same(tmp_path):
 def test_a_stored_plan_of_format_1_still_runs():
     result = run(STORED)
     assert result["first"].tolist() == [1, 2, 3, 4] and result["picture"].shape == (1, 2, 4)
+    # As release 0.1.0 hashed it; stored dumps are matched to their plans by this.
+    assert (
+        result.evidence.inputs == "c2e325b70eebed850c2470f4b89ce4c67666a883b1858577cfdd6dc3659fae81"
+    )
 
 
 def test_a_mangled_plan_raises_only_our_error(tmp_path):

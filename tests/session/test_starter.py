@@ -70,3 +70,36 @@ def test_on_a_layer(tmp_path):
 @pytest.mark.parametrize("case", shared_names("cases"))
 def test_on_compilers_kernels(tmp_path, case):
     assert_finds_the_pointers(shared("cases", case), tmp_path)
+
+
+def test_maps_tables_variables_links_and_launch_attributes(tmp_path):
+    text = kernel(
+        """mov.u64 %rd0, tiles; cvta.param.u64 %rd0, %rd0; ld.param.u64 %rd1, [maps];
+        cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%rd0, {0, 0}], [tile];
+        cp.async.bulk.tensor.3d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes
+            [tile], [%rd1+128, {0, 0, 0}], [tile], {0};
+        ld.param.u64 %rd2, [table]; ld.global.v2.u64 {%rd3, %rd4}, [%rd2+16];
+        ld.global.u32 %r0, [%rd3+4]; ld.const.u32 %r1, [gain]; st.global.u32 [%rd4], %r0;
+        mov.u32 %r2, %envreg1; st.global.u32 [total], %r1; call helper;""",
+        ".param .align 64 .b8 tiles[128], .param .u64 maps, .param .u64 table",
+        before=".shared .align 128 .b8 tile[8192]; .const .u32 gain; .global .u32 total;\n"
+        ".extern .func helper();\n",
+        directives=".reqnctapercluster 2",
+        target="sm_90",
+    )
+    head = text.partition(".shared")[0]
+    (tmp_path / "a.ptx").write_text(head + ".func helper() { ret; }\n")
+    (tmp_path / "b.ptx").write_text(head + ".visible .func helper() { ret; }\n")
+    plan = started(tmp_path, text)
+    (launch,) = plan.launches
+    assert [path.name for path in plan.link] == ["b.ptx"]
+    assert (launch.cluster, launch.cooperative, launch.args[0]) == (
+        (2, 1, 1),
+        True,
+        Pointer("tiles"),
+    )
+    kinds = {each.name: (len(each.dims), each.layout.is_im2col) for each in plan.tensor_maps}
+    assert kinds == {"tiles": (2, False), "maps_item_128": (3, True)}
+    assert [list(plan.buffer(name).pointers) for name in ("maps", "table")] == [[128], [16, 24]]
+    assert [memory.name for memory in plan.outputs] == ["tiles_data", "table_item_24", "total"]
+    assert list(plan.variables) == ["gain"] and admit(plan, "h100").admitted

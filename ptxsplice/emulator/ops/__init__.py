@@ -47,7 +47,7 @@ def decode(instruction: Instruction, decoder: Decoder) -> Action:
     operation = instruction.operation
     if operation.name not in BUILDERS:
         raise Unsupported("not emulated")
-    decoder.accepted = None
+    decoder.accepted, decoder.remote = None, "shared::cluster" in operation.qualified_spaces
     action = BUILDERS[operation.name](instruction, decoder)
     if decoder.accepted is None:
         decoder.accept(operation)

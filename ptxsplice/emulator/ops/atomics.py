@@ -38,7 +38,7 @@ def atomic(instruction: Instruction, decoder: Decoder, flags: tuple[str, ...] = 
     address = decoder.address(named["address"], space)
     sources = [decoder.reads(named[role], type, count) for role in ("a", "b") if role in named]
     # Only f32 in global memory flushes subnormals, and only without .noftz.
-    in_global = reduction(name, type, type == "f32" and "noftz" not in operation.flags)
+    in_global = reduction(name, type, type == "f32" and "noftz" not in operation.flags, "global")
     in_shared = reduction(name, type, False)
     size = scalar.dtype(type).itemsize
     decoder.stores(space, size)

@@ -32,7 +32,6 @@ _FLAGS = (
 )
 _REDUCTIONS = ("add", "min", "max", "inc", "dec", "and", "or", "xor")
 _BOX_ALIGNMENT = 128
-_ON_GPU = "run it with --backend cuda"
 _BITWISE = ("and", "or", "xor")
 # The element types that the card reduces, by operation.
 _REDUCIBLE = {
@@ -206,8 +205,11 @@ def _check_map(layout: TensorLayout, base: Array, rank: int, im2col: bool, lanes
         raise _bad_map(lanes, f"its rank is {len(layout.dims)}, and the copy is .{rank}d")
     if layout.is_im2col != im2col:
         raise _bad_map(lanes, f"it is {'' if layout.is_im2col else 'not '}for im2col")
-    if im2col and layout.interleave:
-        raise Unsupported("im2col of an interleaved tensor is not emulated", hint=_ON_GPU)
+    if im2col and layout.interleave not in (0, layout.channels * layout.element_bytes):
+        message = "im2col of an interleaved tensor is emulated only for one group of channels"
+        raise Unsupported(message, hint="run it with --backend cuda")
+    if layout.fill == "nan" and layout.dtype[0] in "us":
+        raise _bad_map(lanes, f"it fills {layout.dtype} with NaN")
     too_wide = layout.inner_bytes > layout.swizzle > 0 and not layout.interleave
     if layout.inner_bytes % PIECE or too_wide:
         swizzle = f" and its swizzle {layout.swizzle}" if layout.swizzle else ""
@@ -220,6 +222,15 @@ def _check_corner(layout: TensorLayout, corner: list[Array], loads: bool, lanes:
     """The card ends the launch with an illegal instruction at each of these."""
     start = corner[0] * layout.unit_bytes
     _require_multiple(start, PIECE, lanes, "its innermost coordinate, in bytes,")
+    bounds = zip(layout.pixel_axes, layout.lower_corner, layout.upper_corner, strict=True)
+    for axis, lower, upper in bounds:
+        last = layout.dims[axis] + upper - 1
+        if (outside := lanes & ((corner[axis] < lower) | (corner[axis] > last))).any():
+            detail = f"coordinate {axis} is {at(corner[axis], first(outside))}"
+            hint = f"the map's corners allow {lower} to {last}"
+            raise Finding("bad bulk copy", outside, detail, hint=hint)
+        if not loads and (lower < 0 or upper > 0):
+            raise _bad_map(lanes, "a store needs corners that lie inside the tensor")
     for axis, position in enumerate(() if loads else corner):
         if (negative := lanes & (position < 0)).any():
             detail = f"coordinate {axis} is {at(position, first(negative))}"

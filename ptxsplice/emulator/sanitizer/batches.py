@@ -124,8 +124,7 @@ class TracedBatch(Batch):
         kinds = Channel.COPY, Channel.BULK_READ, Channel.PRODUCT
         self._groups = {channel: Groups(sites.most_pending + 1) for channel in kinds}
 
-    @functools.cached_property
-    def shared(self) -> SharedMemory:
+    def _new_shared(self) -> SharedMemory:
         return TracedShared(self.shape[0], self.launch, self.trace)
 
     def retire(self, lanes: Array) -> None:

@@ -33,17 +33,18 @@ def tiled(layout: TensorLayout, corner: Sequence[Array]) -> Box:
 def im2col(layout: TensorLayout, corner: Sequence[Array], shifts: Sequence[Array]) -> Box:
     """From the corner on, pixels follow the rows of the bounding box, and then the images."""
     carried = np.arange(layout.pixels).reshape(1, 1, -1)
-    bounds = zip(layout.dims[1:], layout.lower_corner, layout.upper_corner, strict=False)
-    rows = []
-    for axis, (extent, lower, upper) in enumerate(bounds, 1):
-        start, step, end = corner[axis], layout.element_strides[axis], extent + upper
+    positions = list(corner)
+    for index, axis in enumerate(layout.pixel_axes):
+        start, step, lower = corner[axis], layout.element_strides[axis], layout.lower_corner[index]
+        end = layout.dims[axis] + layout.upper_corner[index]
         # The first pass along an axis begins at the corner, and each later one at the lower bound.
         first, later = np.maximum(-((start - end) // step), 1), max(-((lower - end) // step), 1)
         passes, within = np.divmod(carried - first, later)
         position = np.where(carried < first, start + step * carried, lower + step * within)
-        rows.append(position + (shifts[axis - 1] if shifts else 0))
+        positions[axis] = position + (shifts[index] if shifts else 0)
         carried = np.where(carried < first, 0, passes + 1)
-    return _pieces(layout, corner[0], [*rows, corner[-1] + layout.element_strides[-1] * carried])
+    positions[-1] = corner[-1] + layout.element_strides[-1] * carried
+    return _pieces(layout, positions[0], positions[1:])
 
 
 def swizzled(addresses: Array, swizzle: int) -> Array:

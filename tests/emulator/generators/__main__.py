@@ -14,7 +14,7 @@ import numpy as np
 
 from ptxsplice import session
 from ptxsplice.source import PtxspliceError
-from tests.emulator.generators.forms import FORMS, digest
+from tests.emulator.generators.forms import FORMS, answer, digest
 
 TESTS = Path(__file__).resolve().parents[2]
 RECORDED = TESTS / "emulator" / "recorded.json"
@@ -37,10 +37,14 @@ def build(folder, survey):
             make().save(folder / name)
 
 
+def form_on_gpu(name):
+    return answer(FORMS[name](), backend="cuda")
+
+
 def on_gpu(job):
-    """The outputs of a plan file or of a form; None, with a message, if it does not run."""
+    """The outputs of a plan file; None, with a message, if it does not run."""
     try:
-        return dict(session.run(FORMS[job]() if job in FORMS else job, backend="cuda").outputs)
+        return dict(session.run(job, backend="cuda").outputs)
     except PtxspliceError as error:
         click.echo(f"{job}: {error}", err=True)
         return None
@@ -54,8 +58,7 @@ def record(folder):
         for plan, outputs in zip(plans, pool.map(on_gpu, plans), strict=True):
             if outputs:
                 np.savez_compressed(plan.with_name("expected.npz"), **outputs)
-        answers = zip(FORMS, pool.map(on_gpu, FORMS), strict=True)
-        digests = {name: digest(outputs) for name, outputs in answers if outputs}
+        digests = dict(zip(FORMS, pool.map(form_on_gpu, FORMS), strict=True))
     RECORDED.write_text(json.dumps(digests, indent=0) + "\n")
 
 

@@ -275,8 +275,9 @@ KERNEL runtime(const unsigned *in, unsigned *out) {
 #include <cuda/barrier>
 namespace cg = cooperative_groups;
 
-// Tiles of two warps, a bulk copy through cuda::barrier, a cluster, and the whole grid.
-KERNEL __cluster_dims__(2, 1, 1) groups(const unsigned *in, unsigned *out) {
+// A bulk copy through cuda::barrier, the whole grid, and either a cluster or tiles of two warps.
+// Not both: CUDA 13.0 gives the tiles of all a cluster's blocks the scratch memory of its first.
+KERNEL __cluster_dims__(CLUSTER, 1, 1) groups(const unsigned *in, unsigned *out) {
   __shared__ alignas(16) unsigned row[128];
 #pragma nv_diag_suppress static_var_with_dynamic_init
   __shared__ cuda::barrier<cuda::thread_scope_block> full;
@@ -287,11 +288,11 @@ KERNEL __cluster_dims__(2, 1, 1) groups(const unsigned *in, unsigned *out) {
   block.sync();
   cuda::memcpy_async(block, row, in + 128 * blockIdx.x, cuda::aligned_size_t<16>(512), full);
   full.arrive_and_wait();
-  auto tile = cg::tiled_partition<64>(block);
+  auto tile = cg::tiled_partition<CLUSTER == 1 ? 64 : 32>(block);
   mine[0] = cg::reduce(tile, row[t], cg::plus<unsigned>());
-  mine[1] = tile.shfl(row[t], 40);
+  mine[1] = tile.shfl(row[t], tile.size() - 3);
   cluster.sync();
-  mine[2] = cluster.map_shared_rank(row, cluster.block_rank() ^ 1)[127 - t];
+  mine[2] = cluster.map_shared_rank(row, CLUSTER - 1 - cluster.block_rank())[127 - t];
   cg::this_grid().sync();
   mine[3] = out[4 * ((all + 300) % (128 * gridDim.x)) + 2];
 }

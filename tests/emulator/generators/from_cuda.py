@@ -27,6 +27,11 @@ def _words(entry, grid, block, shape, *options, more=()):
     return _compile(entry, grid, block, buffers, *options)
 
 
+def _groups(cluster, *options):
+    case = _words("groups", 4, 128, (512, 4), f"-DCLUSTER={cluster}", *options)
+    return case._replace(cooperative=True)
+
+
 def _tiles(type, total, m, n, *options):
     buffers = [given("a", type, 50, 64), given("b", type, 32, 64), result("c", total, 50, 32)]
     defines = f"-DINPUT={_C_TYPES[type]} -DTOTAL={_C_TYPES[total]} -DTILE_M={m} -DTILE_N={n}"
@@ -40,9 +45,8 @@ KEPT = {
     "cuda_calls": _(_words, "calls", 2, 64, (128, 8)),
     "cuda_pipeline": _(_words, "pipeline", 3, 96, (3, 96)),
     "cuda_runtime": _(_words, "runtime", 2, 40, (80, 4)),
-    "cuda_groups": lambda *options: _words("groups", 4, 128, (512, 4), *options)._replace(
-        cooperative=True
-    ),
+    "cuda_groups": _(_groups, 1),
+    "cuda_groups_cluster": _(_groups, 2),
     "wmma_bf16_m32n8": _(_tiles, "bf16", "f32", 32, 8),
     "wmma_int8_m8n32": _(_tiles, "s8", "s32", 8, 32),
     "wmma_f16_f16acc": _(_tiles, "f16", "f16", 16, 16),

@@ -353,6 +353,10 @@ def forms():
     for dims, box in ((5, 4, 3, 3), (8, 3, 2, 2)), ((5, 3, 3, 2, 2), (8, 2, 3, 2, 2)):
         corners = [(0,) * len(dims), (-2, 2, *(1,) * (len(dims) - 2))]
         yield load, "f16", dims, box, corners, (("interleave", 16), ("fill", "nan"))
+    for dims, corner in ((5, 3, 2), (1, 1, 0, 1)), ((5, 4, 3, 2), (1, 2, 1, 0, 1, 0)):
+        for size in 16, 32:
+            options = ("interleave", size), ("swizzle", size & 32), ("channels", size // 2)
+            yield load, "f16", dims, (), [corner], (*options, ("pixels", 12))
     integers, halves = ("u32", "s32", "u64"), ("f16", "bf16")
     tensor_types = {
         "add": (*integers, *halves, "f32", "f32_ftz", "tf32", "tf32_ftz", "f64", "s64", "u16"),
@@ -388,8 +392,8 @@ def forms():
     for cluster in None, (1, 1, 1), (2, 2, 2), (1, 4, 1), (4, 2, 2):
         yield identities, cluster
     yield from ((atomic_sums, space) for space in ("global", "shared"))
-    yield from ((own_block, rank) for rank in ("0", "%r4"))
     # The card refuses each of these.
+    yield from ((own_block, rank) for rank in ("0", "%r4"))
     yield load, "u16", (75, 23), (16, 4), [(3, 0)]
     yield store, "u16", (75, 23), (16, 4), [(3, 0)]
     yield store, "u16", (75, 23), (16, 4), [(-8, 0)]
