@@ -24,7 +24,7 @@ from ptxsplice.probes.window import Window
 from ptxsplice.rewrite.interface import Abi
 from ptxsplice.source import PtxspliceError, Unsupported
 from ptxsplice.source.files import read_text, write_text
-from ptxsplice.toolchain import hip, locate, nvrtc
+from ptxsplice.toolchain import cache, hip, locate, nvrtc
 
 _OPTIONS = ("-rdc=true", "-std=c++17")
 _LEAST_FOR_HIP = (7, 0)  # the PTX version
@@ -68,7 +68,7 @@ def load_callee(
         return ir.parse(hip_unit(path, arch, headers).ptx(target, version), f"{path} as PTX")
     stored = stored_path(path)
     if stored.is_file():
-        if _is_current(path, target, headers):
+        if _is_current(read_text(stored), path, target, headers):
             return ir.load(stored)
         if not nvrtc.available():
             raise Unsupported(
@@ -76,9 +76,22 @@ def load_callee(
                 "needs NVRTC, which is not installed",
                 hint=locate.INSTALL,
             )
-    with _explaining(headers):
-        ptx = nvrtc.compile_ptx(*_compilation(path, target, headers))
-    return ir.parse(ptx, f"{path} as PTX")
+    return ir.parse(_compiled(path, target, headers), f"{path} as PTX")
+
+
+def _compiled(path: Path, target: str, headers: Sequence[Generated]) -> str:
+    """Through the user's cache, whose entries are stamped and held to it as stored PTX is."""
+    compilation = _compilation(path, target, headers)
+    key = cache.key_of("nvrtc", nvrtc.version(), repr((compilation, locate.include_folders())))
+    text = (cache.fetch(key) or b"").decode()
+    if not _is_current(text, path, target, headers):
+        with _explaining(headers):
+            ptx, files = nvrtc.compile_and_list(*compilation)
+        if files is None:
+            return ptx
+        text = _stamped(ptx, files, path, target, headers)
+        cache.store(key, text.encode())
+    return text.partition("\n")[2]
 
 
 def hip_unit(path: Path, arch: str | None, headers: Sequence[Generated]) -> hip.Unit:
@@ -96,10 +109,7 @@ def store_callee(path: Path, target: str, headers: Sequence[Generated]) -> Path:
             f"{path} includes a file by a macro, and this NVRTC does not say which",
             hint="write the file's name in the #include, or do without stored PTX",
         )
-    folder = path.resolve().parent
-    read = sorted({includes.name_from(folder, file.resolve()) for file in files or ()})
-    digest = _digest(path, target, headers, read, ptx)
-    write_text(stored_path(path), f"{_STAMP}{digest} {json.dumps(read)}\n{ptx}", [path])
+    write_text(stored_path(path), _stamped(ptx, files or (), path, target, headers), [path])
     return stored_path(path)
 
 
@@ -158,8 +168,14 @@ def _explaining(headers: Sequence[Generated]) -> Iterator[None]:
         raise
 
 
-def _is_current(path: Path, target: str, headers: Sequence[Generated]) -> bool:
-    text = read_text(stored_path(path))
+def _stamped(
+    ptx: str, files: Sequence[Path], path: Path, target: str, headers: Sequence[Generated]
+) -> str:
+    read = sorted({includes.name_from(path.resolve().parent, file.resolve()) for file in files})
+    return f"{_STAMP}{_digest(path, target, headers, read, ptx)} {json.dumps(read)}\n{ptx}"
+
+
+def _is_current(text: str, path: Path, target: str, headers: Sequence[Generated]) -> bool:
     stamp = _STAMPED.match(text)
     if stamp is None:
         return False

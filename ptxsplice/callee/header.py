@@ -28,7 +28,7 @@ def header(abi: Abi, language: str = "cuda", window: Window | None = None) -> st
     """
     if language == "cuda":
         names.require_free(abi.name)
-    return _header(abi, language, window, first_edition=False)
+    return _header(abi, language, window, first_edition=False, duties=True)
 
 
 def cuda_code(abi: Abi, window: Window | None) -> str:
@@ -44,7 +44,9 @@ def first_edition(abi: Abi, window: Window | None) -> str:
     return code_of(_header(abi, "cuda", window, first_edition=True))
 
 
-def _header(abi: Abi, language: str, window: Window | None, first_edition: bool) -> str:
+def _header(
+    abi: Abi, language: str, window: Window | None, first_edition: bool, duties: bool = False
+) -> str:
     _check(abi, language)
     probes = probed_phases(abi)
     given, taken = members.inputs(abi), members.outputs(abi, [*probes.values()])
@@ -55,7 +57,7 @@ def _header(abi: Abi, language: str, window: Window | None, first_edition: bool)
         "header.h.j2",
         abi=abi,
         hip=language == "hip",
-        duties=report.obligations(abi),
+        duties=report.obligations(abi) if duties else [],
         withheld=withheld.members,
         types=[*given.types, *withheld.types, *probes.values(), *taken.types, *typed.types],
         views=typed,

@@ -140,3 +140,14 @@ def test_a_callee_may_use_cooperative_groups_and_the_standard_library(tmp_path):
     )
     (tmp_path / "middle.cu").write_text(source)
     assert is_right(tmp_path / "middle.cu")
+
+
+@pytest.mark.nvrtc
+def test_an_unchanged_callee_is_compiled_once(tmp_path, monkeypatch):
+    compiled, compile_ptx = [], nvrtc.compile_ptx
+    monkeypatch.setattr(nvrtc, "compile_ptx", lambda *a: compiled.append(a) or compile_ptx(*a))
+    path = tmp_path / "middle.cu"
+    path.write_text("#define QUOTED(x) #x\n#include QUOTED(two.h)\n" + DOUBLING)
+    for two, compilations in ((2, 1), (2, 1), (3, 2), (2, 3)):
+        (tmp_path / "two.h").write_text(f"#define TWO {two}\n")
+        assert (is_right(path), len(compiled)) == (two == 2, compilations)
