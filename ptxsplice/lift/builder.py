@@ -156,6 +156,14 @@ def _sub(b: Builder, bits: int, x: Node, y: Node) -> Node | None:
         return b.integer("add", x, -y.value)
     if x is y:
         return constant(0, bits)
+    if inner := split(y, "and"):
+        if inner[0] is x:
+            return b.integer("and", x, ~inner[1])
+        divisor = -inner[1] % (1 << bits)
+        if divisor.bit_count() == 1 and _dividend(inner[0], divisor) is x:
+            return b.integer("srem", x, divisor)
+    if (inner := split(y, "mul")) and split(inner[0], "sdiv") == (x, inner[1]):
+        return b.integer("srem", x, inner[1])
     if x.constant:
         return b.integer("add", b.integer("sub", constant(0, bits), y), x)
     if inner := split(x, "add"):
@@ -196,9 +204,25 @@ def _ushr(b: Builder, bits: int, x: Node, count: Node) -> Node | None:
 def _sshr(b: Builder, bits: int, x: Node, count: Node) -> Node | None:
     if x.nonnegative:
         return b.integer("ushr", x, count)
+    if count.constant and count.value < bits - 1 and (whole := _dividend(x, 1 << count.value)):
+        return b.integer("sdiv", whole, 1 << count.value)
     if count.constant is None or 0 < count.value < bits:
         return None
     return b.integer("sshr", x, constant(bits - 1, 32)) if count.value else x
+
+
+def _dividend(biased: Node, divisor: int) -> Node | None:
+    """`x`, from `x + (x < 0 ? divisor - 1 : 0)`, with which compilers divide by a power of two."""
+    total, step = split(biased, "add") or (biased, 0)
+    bits = biased.bits
+    for value, bias in (total.args, total.args[::-1]) if total.op.name == "add" else ():
+        shifted = split(bias, "ushr")
+        if not shifted or 1 << bits - shifted[1] != divisor:
+            continue
+        signs = split(shifted[0], "sshr") or (shifted[0], bits - 1 if divisor == 2 else 0)
+        if signs[1] == bits - 1 and (split(signs[0], "add") or (signs[0], 0)) == (value, step):
+            return signs[0]
+    return None
 
 
 def _and(b: Builder, bits: int, x: Node, y: Node) -> Node | None:
@@ -209,6 +233,8 @@ def _and(b: Builder, bits: int, x: Node, y: Node) -> Node | None:
         return x
     if inner := split(x, "and"):
         return b.integer("and", inner[0], inner[1] & mask)
+    if x.op is SELECT and None not in (x.args[1].constant, x.args[2].constant):
+        return b.select(x.args[0], *(constant(each.value & mask, bits) for each in x.args[1:]))
     if x.op.name == "zext" and x.args[0].bits == 32:
         return b.resize(b.integer("and", x.args[0], mask), bits)
     if (inner := split(x, "mul")) and inner[1].bit_count() == 1 and signed(mask, bits) > 0:
@@ -309,6 +335,9 @@ def _sext(b: Builder, bits: int, x: Node) -> Node | None:
         return b.resize(x, bits)
     if x.bits == 1:
         return b.select(x, constant(-1, bits), constant(0, bits))
+    inner = split(x, "add")
+    if inner and bits == 64 and not inner[1] & (inner[0].most | 1 << x.bits - 1):
+        return b.integer("add", b.resize(inner[0], bits, True), inner[1])
     return b.resize(x.args[0], bits, True) if x.op.name == "sext" else None
 
 
@@ -317,6 +346,8 @@ def _trunc(b: Builder, bits: int, x: Node) -> Node | None:
         return b.resize(x.args[0], bits, x.op.name == "sext")
     if bits == 1:
         return b.integer("ne", b.integer("and", x, 1), 0)
+    if x.op is SELECT and None not in (x.args[1].constant, x.args[2].constant):
+        return b.select(x.args[0], *(constant(each.value, bits) for each in x.args[1:]))
     if (inner := split(x, "ushr")) and inner[1] % bits == 0:
         return b.piece(inner[0], inner[1] // bits, bits)
     if bits < 32 or x.op is PACK:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from ptxsplice.lift.graph import Routine
 from ptxsplice.lift.passes.branches import simplify_branches
 from ptxsplice.lift.passes.coalescing import coalesce
@@ -17,19 +19,22 @@ from ptxsplice.lift.passes.pruning import prune
 from ptxsplice.lift.passes.scheduling import Schedule, schedule
 from ptxsplice.lift.passes.signs import choose_signs
 from ptxsplice.lift.passes.sinking import sink
+from ptxsplice.lift.passes.tile_loads import form_tile_loads
 
 
-def simplify(routine: Routine, first_formula: int) -> list[Formula]:
+def simplify(routine: Routine, stems: Counter[str]) -> list[Formula]:
     """From translated instructions to typed values, gemms and calls of the formulas returned."""
     prune(routine)
     simplify_branches(routine)
     prune(routine)
     form_gemms(routine)
+    form_tile_loads(routine)
+    prune(routine)
     infer_types(routine)
     type_pointers(routine)
     prune(routine)
     use_operators(routine)
-    formulas = extract_formulas(routine, first_formula)
+    formulas = extract_formulas(routine, stems)
     sink(routine)
     return formulas
 

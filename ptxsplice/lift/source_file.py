@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 
 from ptxsplice.ir.model import Function
 from ptxsplice.ir.operands import Relocation, Variable
@@ -12,6 +13,7 @@ from ptxsplice.lift.parameters import Parameters
 from ptxsplice.lift.passes.formulas import Formula
 from ptxsplice.lift.printing.bodies import body_lines
 from ptxsplice.lift.printing.names import Names, reserved
+from ptxsplice.lift.printing.notes import comment
 from ptxsplice.lift.printing.text import wrapped
 from ptxsplice.lift.support import FILE_NAME
 from ptxsplice.lift.surroundings import Callee, WholeFunction
@@ -33,7 +35,7 @@ def kernel_source(function: Function, language: str = "cuda", policy: str = "dat
         )
     with collector_paused():
         file = _File(function, language, policy, function.name, defining=True)
-        head = [f"// {_comment(plain_name(function))}, lifted by ptxsplice."]
+        head = [f"// {comment(plain_name(function))}, lifted by ptxsplice."]
         return file.text(head, file.function(function))
 
 
@@ -41,7 +43,7 @@ def callee_source(abi: Abi, language: str = "cuda") -> str:
     """The region of a cut, as the `body` that its header declares."""
     with collector_paused():
         file = _File(abi.function, language, abi.policy, abi.name, defining=False)
-        title = _comment(f"{abi.region.asked} of {plain_name(abi.function)}")
+        title = comment(f"{abi.region.asked} of {plain_name(abi.function)}")
         head = [
             f"// {title}, lifted by ptxsplice.",
             f"// {abi.name}.h says what `in` and `out` hold.",
@@ -58,10 +60,6 @@ def region_lines(abi: Abi) -> tuple[list[str], list[str]]:
         return [line for each in file.formulas for line in each], [line[4:] for line in body]
 
 
-def _comment(text: str) -> str:
-    return " ".join(text.split())[:80].rstrip("\\/? ")
-
-
 class _File:
     def __init__(
         self, function: Function, language: str, policy: str, name: str, defining: bool
@@ -76,6 +74,7 @@ class _File:
         self._names = Names([name])
         self._symbols = Symbols(self._names, defining)
         self._called: dict[Function, str] = {}
+        self._stems: Counter[str] = Counter()  # of the formulas' names
         self.formulas: list[list[str]] = []
         self._declared: set[Variable] = set()  # within the functions that have them
 
@@ -97,7 +96,7 @@ class _File:
         return self._called[function]
 
     def _simplify(self, routine: Routine) -> None:
-        formulas = pipeline.simplify(routine, len(self.formulas) + 1)
+        formulas = pipeline.simplify(routine, self._stems)
         if self._language == "hip":
             _require_portable(routine)
         self.formulas += map(self._formula, formulas)

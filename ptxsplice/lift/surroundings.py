@@ -22,6 +22,7 @@ from ptxsplice.rewrite.recomputed import Computation
 from ptxsplice.rewrite.region import Region
 
 _INDICES = {"tid": "threadIdx", "ntid": "blockDim", "ctaid": "blockIdx", "nctaid": "gridDim"}
+_SHORT = {"%tid.x": "tid", "%laneid": "lane"}
 _WIDE = re.compile(r"%(clock64|globaltimer|gridid|pm\d_64|current_graph_exec)")
 _CHANGING = re.compile(r"%(clock|globaltimer|pm\d|smid|warpid)")
 _ELEMENT = re.compile(r"(.*)\[(\d+)\]")
@@ -54,7 +55,11 @@ class _Common:
         if stem in _INDICES or stem == "laneid":
             text = f"{_INDICES[stem]}.{axis}" if stem in _INDICES else "lane_id()"
             zeros = ~((1 << self._most(stem, axis).bit_length()) - 1) & 0xFFFFFFFF
-            return self._once.setdefault(name, leaf(text, 32, "u32", zeros))
+            index = self._once.setdefault(name, leaf(text, 32, "u32", zeros))
+            if name not in _SHORT:
+                return index
+            what = op("symbol", "$0", "u32", "u32", note=_SHORT[name])
+            return self._at_entry(frame, what, [index], 32, zeros)
         bits = 64 if _WIDE.fullmatch(name) else 1 if stem == "is_explicit_cluster" else 32
         type, writes = (
             "bool" if bits == 1 else f"u{bits}",

@@ -19,6 +19,8 @@ class Product(NamedTuple):
 
     unit: MatrixOp
     phase: str
+    across: int = 1  # pieces in a row of the result
+    steps: int = 1  # of k
 
 
 def word_of(element: str) -> str:

@@ -14,7 +14,7 @@ from ptxsplice.lift.passes.copies import Copies
 from ptxsplice.lift.passes.ordering import Ordering
 from ptxsplice.lift.tokens import count_tokens
 
-_LONGEST = 44  # tokens of one expression
+_LONGEST = 52  # tokens of one expression
 _Site = tuple[Group, int]
 
 
@@ -91,11 +91,11 @@ class _Folder:
 
     def _size(self, group: Group) -> int:
         node = group.nodes[0]
-        size = count_tokens(re.sub(r"\$\d+|\$\[.*?\]", "", node.op.form)) if node.op.form else 2
+        size = count_tokens(re.sub(r"\$\d+|\$\[.*?\]", "", node.op.form)) if node.op.form else 1
         for argument in node.args[sum(shape.size for shape in node.op.shapes) :]:
             value = base(argument)
             source, family = self._grouping.group.get(value), self._grouping.family.get(value)
-            reference = 6 if family and family.size > 1 else 1
+            reference = 5 if family and family.size > 1 else 1
             size += self._sizes[source] if source and source.folded else reference
             size += 4 * (value is not argument)
         return size
@@ -121,14 +121,17 @@ class _Folder:
         )
 
     def _pays(self, group: Group, size: int) -> bool:
+        """Only short expressions are written twice, or worked out again for each use."""
         node, sites = group.nodes[0], len(self._sites[group])
         once = all(self._uses[each] == 1 for each in group.nodes)
         widens = node.op is PIECE or node.op.form == "float($0)"
         if not (once or widens or node.type in INTEGERS or "*" in node.type):
             return False
+        if sites == 1:
+            return once or widens or node.type != "bool" or size < 16
         if len(group.nodes) == 1:
-            return size * sites <= size + sites + (4 if once or size < 8 else -1)
-        return size * sites <= size + 6 * sites + 16
+            return size * sites <= size + sites + 2
+        return size <= (14 if widens else 10) or (once and sites == 2 and size <= 24)
 
 
 def _is_lazy(user: Group, position: int) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -41,8 +42,8 @@ class _Cone:
     key: tuple[object, ...]
 
 
-def extract_formulas(routine: Routine, first_number: int) -> list[Formula]:
-    """The calls have the functions' names, which are numbered from `first_number`."""
+def extract_formulas(routine: Routine, stems: Counter[str]) -> list[Formula]:
+    """`stems` counts the names that a file's functions have so far."""
     found: list[Formula] = []
     for finder in (_butterflies, _cones):
         users = routine.users()
@@ -54,7 +55,7 @@ def extract_formulas(routine: Routine, first_number: int) -> list[Formula]:
         gone: set[Node] = set()
         for cones in alike.values():
             if len(cones) > 1 and (finder is _butterflies or _is_worthwhile(cones[0])):
-                found.append(_replace(cones, first_number + len(found)))
+                found.append(_replace(cones, stems))
                 gone.update(step for cone in cones for step in cone.steps[:-1])
         for block in routine.blocks:
             block.nodes = [node for node in block.nodes if node not in gone]
@@ -147,7 +148,7 @@ def _is_worthwhile(cone: _Cone) -> bool:
     )
 
 
-def _replace(cones: list[_Cone], number: int) -> Formula:
+def _replace(cones: list[_Cone], stems: Counter[str]) -> Formula:
     first, block = cones[0], Block()
     names = "xyzw"
     copies = {
@@ -168,6 +169,8 @@ def _replace(cones: list[_Cone], number: int) -> Formula:
         )
     )
     stem = f"lanes_{_BUTTERFLIES[kind_of(root)]}" if exchanges else "formula"
+    stems[stem] += 1
+    number = stems[stem] if stems[stem] > 1 or not exchanges else ""
     formula = Formula(Routine([block]), parameters, copies[root], f"{stem}{number}")
     call = _call(formula, frozenset({"lanes"} if exchanges else ()))
     for cone in cones:

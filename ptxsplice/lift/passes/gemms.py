@@ -129,7 +129,7 @@ def _grid(chains: list[_Chain]) -> _Grid | None:
 
 
 def _gemm(grid: _Grid, last: Node) -> Node:
-    (unit, phase), chains = last.op.detail, grid.chains
+    unit, phase, chains = last.op.detail.unit, last.op.detail.phase, grid.chains
     down, across, steps = grid.down, len(chains) // grid.down, len(chains[0])
     shapes = (
         tiles.tile(unit, "c", down, across, f"{phase}_d"),
@@ -151,7 +151,8 @@ def _gemm(grid: _Grid, last: Node) -> Node:
         result=shapes[0],
         tied=True,
         note=f"{phase}: {size}, {unit.a_type} x {unit.b_type} -> {unit.d_type}",
-        detail=last.op.detail,
+        detail=tiles.Product(unit, phase, across, steps),
+        portable=unit.family == "mma",
     )
     return give_parts(Node(what, args, last.bits, last.block, last.origin))
 

@@ -31,8 +31,9 @@ from ptxsplice.lift.passes.phis import phi_arrays
 from ptxsplice.lift.passes.reductions import accumulator_position
 
 _Key = tuple[object, ...]
+_PATCHES = frozenset({"exchange", "float", "infix", "formula"})
 _FARTHEST = 512  # effects that a store is checked against, to join earlier ones
-_HEAVY = 64  # a level of floats is so far above the last, which integers do not catch up with
+_STOREY = 64  # levels that light steps may take without delaying the next heavy one
 
 
 def group_nodes(routine: Routine, copies: Copies) -> Grouping:
@@ -42,6 +43,13 @@ def group_nodes(routine: Routine, copies: Copies) -> Grouping:
     for block in routine.blocks:
         grouper.phi_inputs(block)
     return grouper.found
+
+
+def _is_light(node: Node) -> bool:
+    """Masks, addresses and single steps may differ between values that then go on alike."""
+    if node.op.name in PRIMITIVES:
+        return node.type in INTEGERS or "*" in node.type
+    return node.op.name in _PATCHES and all(each.op is CONSTANT for each in node.args[1:])
 
 
 class _Grouper:
@@ -74,14 +82,16 @@ class _Grouper:
         level: dict[Node, int] = {}
         levels: dict[int, list[Node]] = {}
         for node in block.nodes:
-            below = max((level.get(maker(base(each)), 0) for each in node.args), default=0)
-            light = node.op.name in PRIMITIVES and (node.type in INTEGERS or "*" in node.type)
-            level[node] = below + (0 if node in steps else 1 if light else _HEAVY)
+            below = 0
+            for argument in node.args:
+                below = max(below, level.get(maker(base(argument)), 0))
+            if node in steps:
+                level[node] = below
+                continue
+            level[node] = below + 1 if _is_light(node) else below - below % _STOREY + _STOREY
             if node.parts and node.parts[0].home:
                 self._family(list(node.parts), node.position).variable = node.parts[0].home[0]
-            elif node.op.results and not (
-                node.home or node in steps or node in self._copies.to_phis
-            ):
+            elif node.op.results and not (node.home or node in self._copies.to_phis):
                 levels.setdefault(level[node], []).append(node)
         return (levels[number] for number in sorted(levels))
 
@@ -133,9 +143,12 @@ class _Grouper:
         return tuple(key)
 
     def _rank(self, value: Node) -> tuple[int, ...]:
-        """Of two arguments that commute, the larger family comes first and a constant last."""
+        """Of two arguments that commute: an address first, then the larger family."""
         family = self._family_of(value)
-        return (-family.size, family.number, self.found.slot[base(value)]) if family else (1,)
+        if not family:
+            return (2,)
+        place = -family.size, family.number, self.found.slot[base(value)]
+        return (not self._ordering.array_at(value), *place)
 
     def _order(self, node: Node) -> list[int]:
         key = []
@@ -177,6 +190,8 @@ class _Grouper:
     def _split(self, nodes: list[Node]) -> list[list[Node]]:
         """Arithmetic with unrelated constants is not one loop."""
         name = nodes[0].op.name
+        if name == "load" and len(nodes) > 1:
+            return self._split_loads(nodes)
         if len(nodes) == 1 or name not in PRIMITIVES or name in COMPARISONS or name == "select":
             return [nodes]
         if nodes[0].args[-1].op is not CONSTANT:
@@ -192,6 +207,19 @@ class _Grouper:
         for node, value in zip(nodes, constants, strict=True):
             by_constant.setdefault(value, []).append(node)
         return list(by_constant.values())
+
+    def _split_loads(self, loads: list[Node]) -> list[list[Node]]:
+        """By the tile that they fill; and where they fit no loop together, by what uses them."""
+        offsets = [taken_apart(load.args[0])[2] for load in loads]
+        regular = regular_length([offsets]) == len(loads)
+        by_use: dict[object, list[Node]] = {}
+        for load in loads:
+            users = [user for value in load.values for user in self._users.get(value, ())]
+            tile = next((user.home[0] for user in users if user.home), None)
+            by_use.setdefault(tile or (None if regular or not users else users[0].op), []).append(
+                load
+            )
+        return list(by_use.values())
 
     def _main(self, node: Node) -> Node:
         """The argument that a node passes on, as opposed to masks and factors."""
@@ -256,7 +284,7 @@ class _Grouper:
         return (
             source in sole
             and (node.type, node.block, node.op.results) == (source.type, source.block, 1)
-            and node.op.name in ("exchange", "float", "infix", "formula")
+            and node.op.name in _PATCHES
             and not (node.op.writes or node.guarded)
             and self._epochs.get(node, -1) < first
             and all(each.op is CONSTANT for each in others)

@@ -17,13 +17,13 @@ class Ordering:
         """The one shared array that an access is within, if that is known."""
         touched = (node.op.reads | node.op.writes) - {"lanes", "global"}
         direct = node.op.name in ("load", "store", "copy_async") and touched == _SHARED
-        return self._array_at(node.args[0], 0) if direct else None
+        return self.array_at(node.args[0]) if direct else None
 
-    def _array_at(self, address: Node, depth: int) -> object:
+    def array_at(self, address: Node, depth: int = 0) -> object:
         if address not in self._arrays:
             found = address.op.detail if address.op.name == "symbol" else None
             if address.op.name == "add" and depth < 16:
-                known = [x for each in address.args if (x := self._array_at(each, depth + 1))]
+                known = [x for each in address.args if (x := self.array_at(each, depth + 1))]
                 found = known[0] if len(known) == 1 else None
             self._arrays[address] = found
         return self._arrays[address]

@@ -101,6 +101,8 @@ def _moved(access: Node) -> str:
     if access.op.name == "store":
         value = access.operands[-1]
         return value.type or UNSIGNED[value.bits]
+    if access.op.result:  # a tile: its strides are in bytes
+        return access.type if access.type != "u32" else "u8"
     return access.type if access.op.name in ("load", "atomic") else ""
 
 

@@ -28,6 +28,7 @@ class Code(NamedTuple):
     number: int | None = None  # of a whole-number literal
     unextended: Code | None = None  # where it only widens this, as C++ would by itself
     operation: tuple[str, str, Code] | None = None  # the left side, symbol and right side
+    opposite: Code | None = None  # of a condition, where there is a plainer one than `!(...)`
 
     def within(self, precedence: int) -> str:
         return self.text if self.precedence <= precedence else f"({self.text})"
@@ -42,11 +43,22 @@ def binary(left: Code, symbol: str, right: Code, type: str) -> Code:
             symbol,
             code.precedence,
         ) == ("||", 10)
+        unclear |= {level, code.precedence} <= {5, 6}
         return f"({code.text})" if unclear else code.within(limit)
 
     regroups = symbol in ("&&", "||")
     text = f"{side(left, level - (level in (5, 6)))} {symbol} {side(right, level - (not regroups))}"
-    return Code(text, type, level, operation=(left.text, symbol, right))
+    found = Code(text, type, level, operation=(left.text, symbol, right))
+    if regroups and left.opposite and right.opposite:
+        sides = (each.opposite._replace(opposite=None) for each in (left, right) if each.opposite)
+        return found._replace(
+            opposite=binary(next(sides), "||" if symbol == "&&" else "&&", next(sides), type)
+        )
+    return found
+
+
+def negated(condition: Code) -> Code:
+    return (condition.opposite or unary("!", condition, "bool"))._replace(opposite=condition)
 
 
 def unary(symbol: str, code: Code, type: str) -> Code:

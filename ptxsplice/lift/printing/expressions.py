@@ -22,12 +22,13 @@ from ptxsplice.lift.graph import (
 )
 from ptxsplice.lift.indices import Loops, Numbers, Term
 from ptxsplice.lift.offsets import taken_apart
+from ptxsplice.lift.passes.pointers import element_of
 from ptxsplice.lift.printing import integers
 from ptxsplice.lift.printing.code import CHOICE, UNARY, Code, binary, cast, literal, number
 from ptxsplice.lift.tokens import count_tokens
 
 Nodes = Sequence[Node]
-_HOLE = re.compile(r"\$(?:(\d+)|\[(\d+):(\d+)\]|T|R(\d*)|S(\d))")
+_HOLE = re.compile(r"\$(?:(\d+)|\[(\d+):(\d+)\]|T|D|R(\d*)|S(\d))")
 
 
 class Expressions:
@@ -45,13 +46,16 @@ class Expressions:
         self.sequences.append(tuple(numbers))
         return self._loops.terms(tuple(numbers)) if self._loops else ([Term("i")], 0)
 
-    def _index(self, numbers: Sequence[int]) -> Code:
+    def _index(self, numbers: Sequence[int], bits: int = 32) -> Code:
         terms, constant = self._terms(numbers)
-        first = terms and (terms[0].negative or abs(constant) >> 30)
-        if first and constant:
-            start = number(constant) if abs(constant) >> 30 == 0 else cast(number(constant), "u64")
-            return integers.plus_terms(start, terms, 0, 32)
-        return integers.plus_terms(None, terms, constant, 32) if terms else number(constant)
+        if not terms:
+            return number(constant)
+        if abs(constant) >> 30:  # too large to add to in an int
+            start = cast(number(constant % (1 << bits)), UNSIGNED[bits])
+            return integers.plus_terms(start, terms, 0, bits)
+        if terms[0].negative and constant:
+            return integers.plus_terms(number(constant), terms, 0, 32)
+        return integers.plus_terms(None, terms, constant, 32)
 
     def place(self, values: Nodes) -> Code:
         """Where values lie."""
@@ -99,35 +103,36 @@ class Expressions:
         if bits == 1:
             return binary(self._index([each.value for each in values]), "!=", number(0), "bool")
         with_sign = bits >= 32 or wanted in SIGNED.values()
-        code = self._index([signed(x.value, bits) if with_sign else x.value for x in values])
-        if wanted in INTEGERS:
-            return cast(code, UNSIGNED[32]) if bits == 32 and code.type == "u64" else code
-        return cast(code, UNSIGNED[bits])
+        numbers = [signed(x.value, bits) if with_sign else x.value for x in values]
+        code = self._index(numbers, max(bits, 32))
+        return code if wanted in INTEGERS else cast(code, UNSIGNED[bits])
 
     def _offset(self, values: Nodes) -> Code:
         bases, flips, steps = zip(*map(taken_apart, values), strict=True)
-        bits = values[0].bits
+        bits, wide = values[0].bits, max(values[0].bits, 32)
         if any(steps) and not any(flips) and all(map(_is_negation, bases)) and not bases[0].home:
             subtracted = self.value([each.args[1] for each in bases], UNSIGNED[bits], exact=False)
-            return integers.wrapping(self._index(steps), "-", subtracted, bits)
+            return integers.wrapping(self._index(steps, wide), "-", subtracted, bits)
         code = self.place(bases) if bases[0].home else self.computed(bases)
         if any(flips):
-            code = integers.bitwise(self._integer(code, bits), "^", self._index(flips), bits)
+            code = integers.bitwise(self._integer(code, bits), "^", self._index(flips, wide), bits)
         if not any(steps):
             return code
-        if "*" in values[0].type or (
-            "*" in code.type
-            and all(x is y for x, y in zip(values, bases, strict=True) if "*" not in x.type)
-        ):
-            code = cast(code, next(x.type for x in values if "*" in x.type))
-        else:
-            code = self._integer(code, bits)
-            safe = all(
-                x.most + abs(step) < 1 << bits - 1 for x, step in zip(bases, steps, strict=True)
-            )
-            if bits >= 32 and not safe:
-                code = cast(code.unextended or code, UNSIGNED[bits])
-        return integers.plus_terms(code, *self._terms(steps), bits)
+        types = {value.type for value, step in zip(values, steps, strict=True) if step}
+        if len(types) == 1 and "*" in (type := types.pop()):
+            return integers.plus_terms(cast(code, type), *self._terms(steps), bits)
+        sizes = (BITS[element_of(each.type)] // 8 if "*" in each.type else 1 for each in values)
+        terms, constant = self._terms(
+            [step * size for step, size in zip(steps, sizes, strict=True)]
+        )
+        code = self._integer(code, bits)
+        most = max(each.most for each in bases) | max(flips)
+        if bits >= 32 and code.type != UNSIGNED[bits] and most + max(map(abs, steps)) >> bits - 2:
+            if bits == 32 and not terms:
+                size = cast(number(abs(constant)), "u32")
+                return binary(code, "-" if constant < 0 else "+", size, "u32")
+            code = cast(code.unextended or code, UNSIGNED[bits])
+        return integers.plus_terms(code, terms, constant, bits)
 
     def _integer(self, code: Code, bits: int) -> Code:
         return code if code.type in INTEGERS else cast(code, UNSIGNED[bits])
@@ -205,6 +210,9 @@ class Expressions:
         if shape:
             home = node.args[sum(each.size for each in node.op.shapes[: int(shape)])].home
             assert home
+            self.variables[home[0]] = None
+            return home[0].name
+        if hole[0] == "$D" and (home := node.parts[0].home):
             self.variables[home[0]] = None
             return home[0].name
         if result is None:

@@ -13,6 +13,7 @@ from ptxsplice.lift.printing.code import (
     Code,
     binary,
     cast,
+    negated,
     number,
     unary,
 )
@@ -24,6 +25,7 @@ _WRAPPING = {"add": "+", "sub": "-", "mul": "*"}
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 _RELATIONS = {"eq": "==", "ne": "!=", "ult": "<", "ule": "<=", "slt": "<", "sle": "<="}
 _MIRRORED = {"<": ">", "<=": ">=", "==": "==", "!=": "!="}
+_OPPOSITES = {"<": ">=", ">=": "<", ">": "<=", "<=": ">", "==": "!=", "!=": "=="}
 _FUNCTIONS = {"min": "minimum", "max": "maximum", "div": "divide", "rem": "modulo"}
 _COUNTS = {"popc": "count_ones", "clz": "leading_zeros", "brev": "reverse_bits"}
 _LARGEST_DIVISOR = 1024  # up to which a mask or a shift reads better as % or /
@@ -31,81 +33,73 @@ _LARGEST_DIVISOR = 1024  # up to which a mask or a shift reads better as % or /
 
 def primitive(nodes: Sequence[Node], argument: Argument) -> Code:
     """Nodes of one primitive. Facts about their arguments count only if they hold for all."""
-    name, bits = nodes[0].op.name, nodes[0].args[0].bits
-    last = {node.args[-1].constant for node in nodes}
-    fixed = last.pop() if len(last) == 1 else None
-
-    def unsigned(position: int) -> Code:
-        code = argument(position, False)
-        small = all(node.args[position].nonnegative for node in nodes)
-        return (
-            code
-            if bits < 32 or (small and code.number is None) or code.number is not None
-            else cast(code, UNSIGNED[bits])
-        )
-
-    def with_sign(position: int) -> Code:
-        code = argument(position, True)
-        return code if code.number is not None else cast(code, SIGNED[bits])
-
+    name, given = nodes[0].op.name, _Arguments(nodes, argument)
+    bits = given.bits
     if name in ("zext", "sext"):
-        code = unsigned(0) if name == "zext" else with_sign(0)
-        return _extended(code, nodes[0].bits, name == "sext")
+        return _extended(given.for_sign(0, name == "sext"), nodes[0].bits, name == "sext")
     if name == "trunc":
-        return cast(argument(0, False), UNSIGNED[nodes[0].bits])
+        return cast(given.any(0), UNSIGNED[nodes[0].bits])
     if name in _COUNTS:
-        found = Code(f"{_COUNTS[name]}({cast(argument(0, False), UNSIGNED[bits]).text})", "u32")
-        return (
-            found._replace(type=UNSIGNED[bits]) if name == "brev" else cast(found, UNSIGNED[bits])
-        )
+        text = f"{_COUNTS[name]}({cast(given.any(0), UNSIGNED[bits]).text})"
+        return cast(Code(text, UNSIGNED[bits if name == "brev" else 32]), UNSIGNED[bits])
     if bits == 1:
-        return _logic(name, fixed, argument)
+        return _logic(name, given)
+    if name in ("eq", "ne"):
+        return _compared(given.any(0), _RELATIONS[name], given.any(1), bits)
     if name in _RELATIONS:
-        side = with_sign if name[0] == "s" else unsigned
-        left, right = (
-            (argument(0, False), argument(1, False)) if name in ("eq", "ne") else (side(0), side(1))
-        )
+        left, right = (given.for_sign(position, name[0] == "s") for position in (0, 1))
         return _compared(left, _RELATIONS[name], right, bits)
     if name in _WRAPPING:
-        if name == "sub" and all(node.args[0].constant == 0 for node in nodes):
-            return _narrowed(unary("-", cast(argument(1, False), _wide(bits)), _wide(bits)), bits)
-        safe = all(_cannot_overflow(node) for node in nodes)
-        return wrapping(
-            argument(0, False),
-            _WRAPPING[name],
-            argument(1, name == "mul" and bits > 16),
-            bits,
-            safe,
-        )
-    if name == "and" and fixed and fixed < _LARGEST_DIVISOR and (fixed + 1).bit_count() == 1:
-        code = unsigned(0)
-        if code.type == argument(0, False).type:
-            return binary(code, "%", number(fixed + 1), _promoted(code))
-    if name == "xor" and fixed == (1 << bits) - 1:
-        code = argument(0, False)
-        return _narrowed(unary("~", code, _promoted(code)), bits)
+        return _arithmetic(name, given)
     if name in _BITWISE:
-        return bitwise(argument(0, False), _BITWISE[name], argument(1, False), bits)
+        return _on_bits(name, given)
     if name in ("shl", "ushr", "sshr"):
-        code = (
-            with_sign(0)
-            if name == "sshr"
-            else unsigned(0)
-            if name == "ushr"
-            else argument(0, False)
-        )
-        code = (
-            cast(code, (SIGNED if name == "sshr" else UNSIGNED)[bits])
-            if code.number is not None
-            else code
-        )
-        return _shifted(nodes, code, argument(1, False), fixed)
-    side, type = (with_sign, SIGNED[bits]) if name[0] == "s" else (unsigned, UNSIGNED[bits])
-    if name[1:] in ("div", "rem") and fixed and signed(fixed, bits) > 0:
-        return binary(code := side(0), "/" if name[1:] == "div" else "%", side(1), code.type)
-    return Code(
-        f"{_FUNCTIONS[name[1:]]}({cast(side(0), type).text}, {cast(side(1), type).text})", type
-    )
+        return _shifted(name, given)
+    left, right = (given.for_sign(position, name[0] == "s") for position in (0, 1))
+    if name[1:] in ("div", "rem") and given.fixed and signed(given.fixed, bits) > 0:
+        return binary(left, "/" if name[1:] == "div" else "%", right, _common(left, right))
+    type = (SIGNED if name[0] == "s" else UNSIGNED)[bits]
+    return Code(f"{_FUNCTIONS[name[1:]]}({cast(left, type).text}, {cast(right, type).text})", type)
+
+
+class _Arguments:
+    def __init__(self, nodes: Sequence[Node], argument: Argument) -> None:
+        self.nodes, self.bits, self._argument = nodes, nodes[0].args[0].bits, argument
+        last = {node.args[-1].constant for node in nodes}
+        self.fixed = last.pop() if len(last) == 1 else None  # the last, if that is one constant
+
+    def any(self, position: int, signed_literal: bool = False) -> Code:
+        return self._argument(position, signed_literal)
+
+    def is_small(self, position: int) -> bool:
+        """Whether it has the same value with and without a sign."""
+        return self.bits < 32 or all(node.args[position].nonnegative for node in self.nodes)
+
+    def for_sign(self, position: int, is_signed: bool) -> Code:
+        code = self._argument(position, is_signed)
+        if code.number is not None or (not is_signed and self.is_small(position)):
+            return code
+        return cast(code, (SIGNED if is_signed else UNSIGNED)[self.bits])
+
+
+def _arithmetic(name: str, given: _Arguments) -> Code:
+    bits = given.bits
+    if name == "sub" and all(node.args[0].constant == 0 for node in given.nodes):
+        return _narrowed(unary("-", cast(given.any(1), _wide(bits)), _wide(bits)), bits)
+    left, right = given.any(0), given.any(1, signed_literal=name == "mul" and bits > 16)
+    return wrapping(left, _WRAPPING[name], right, bits, all(map(_cannot_overflow, given.nodes)))
+
+
+def _on_bits(name: str, given: _Arguments) -> Code:
+    code, mask, bits = given.any(0), given.fixed, given.bits
+    if name == "xor" and mask == (1 << bits) - 1:
+        return _narrowed(unary("~", code, _promoted(code)), bits)
+    low_bits = name == "and" and mask and mask < _LARGEST_DIVISOR and (mask + 1).bit_count() == 1
+    if mask and low_bits and (code.type == UNSIGNED[bits] or given.is_small(0)):
+        return binary(code, "%", number(mask + 1), _promoted(code))
+    if name == "and" and mask and bits >= 32 and -_LARGEST_DIVISOR <= signed(mask, bits) < 0:
+        return bitwise(code, "&", Code(f"~{~signed(mask, bits)}", "int", UNARY), bits)
+    return bitwise(code, _BITWISE[name], given.any(1), bits)
 
 
 def _wide(bits: int) -> str:
@@ -138,7 +132,12 @@ def _plainer(left: Code, right: Code, bits: int) -> tuple[Code, Code]:
     full = ("u64", "i64") if bits == 64 else ("u32", "int")
     if right.unextended and left.type in full:
         return left, right.unextended
-    if left.unextended and right.type in full and right.number is None:
+    if (
+        left.unextended
+        and left.unextended.precedence < 3
+        and right.type in full
+        and right.number is None
+    ):
         return left.unextended, right
     return left, right
 
@@ -147,17 +146,15 @@ def _cannot_overflow(node: Node) -> bool:
     """Whether signed arithmetic gives the same."""
     a, b = node.args
     if node.bits == 64 and node.op.name == "mul":
-        sizes = [
-            abs(signed(x.value, 64))
-            if x.op is CONSTANT
-            else 1 << 31
-            if x.op.name == "sext" and x.args[0].bits <= 32
-            else x.most
-            for x in node.args
-        ]
-        return sizes[0] * sizes[1] < 1 << 63
+        return _magnitude(a) * _magnitude(b) < 1 << 63
     most = {"add": a.most + b.most, "sub": max(a.most, b.most), "mul": a.most * b.most}
     return most[node.op.name] < 1 << max(node.bits, 32) - 1
+
+
+def _magnitude(value: Node) -> int:
+    if value.op is CONSTANT:
+        return abs(signed(value.value, 64))
+    return 1 << value.args[0].bits - 1 if value.op.name == "sext" else value.most
 
 
 def wrapping(left: Code, symbol: str, right: Code, bits: int, safe: bool = False) -> Code:
@@ -172,6 +169,9 @@ def wrapping(left: Code, symbol: str, right: Code, bits: int, safe: bool = False
             right = cast(right, unsigned)
         else:
             left = cast(left.unextended or left, unsigned)
+    if symbol == "+" and left.type == right.type == unsigned and right.precedence == 3:
+        whole = binary(left, symbol, right._replace(precedence=2), unsigned)
+        return _narrowed(whole._replace(operation=(left.text, symbol, right)), bits)
     return _narrowed(binary(left, symbol, right, _common(left, right)), bits)
 
 
@@ -202,11 +202,11 @@ def plus_terms(code: Code | None, terms: Sequence[Term], constant: int, bits: in
     return _narrowed(code, bits) if code else number(0)
 
 
-def _logic(name: str, fixed: int | None, argument: Argument) -> Code:
-    if name == "xor" and fixed == 1:
-        return unary("!", argument(0, False), "bool")
+def _logic(name: str, given: _Arguments) -> Code:
+    if name == "xor" and given.fixed == 1:
+        return negated(given.any(0))
     symbol = {"and": "&&", "or": "||", "eq": "=="}.get(name, "!=")
-    return binary(argument(0, False), symbol, argument(1, False), "bool")
+    return binary(given.any(0), symbol, given.any(1), "bool")
 
 
 def _compared(left: Code, symbol: str, right: Code, bits: int) -> Code:
@@ -215,20 +215,21 @@ def _compared(left: Code, symbol: str, right: Code, bits: int) -> Code:
     plain = _plainer(left, right, bits) if bits == 64 else (left, right)
     if _common(*plain) == _common(left, right):
         left, right = plain
-    return binary(left, symbol, right, "bool")
+    opposite = binary(left, _OPPOSITES[symbol], right, "bool")
+    return binary(left, symbol, right, "bool")._replace(opposite=opposite)
 
 
-def _shifted(nodes: Sequence[Node], code: Code, count: Code, fixed: int | None) -> Code:
-    name, bits = nodes[0].op.name, nodes[0].bits
-    if any(node.args[1].most >= bits for node in nodes):
-        code = cast(code, (SIGNED if name == "sshr" else UNSIGNED)[bits])
-        found = Code(
-            f"shift_{'left' if name == 'shl' else 'right'}({code.text}, {count.text})", code.type
-        )
-        return _narrowed(found, bits)
+def _shifted(name: str, given: _Arguments) -> Code:
+    bits, fixed = given.bits, given.fixed
+    code = given.any(0) if name == "shl" else given.for_sign(0, name == "sshr")
+    exact, count = cast(code, (SIGNED if name == "sshr" else UNSIGNED)[bits]), given.any(1)
+    if any(node.args[1].most >= bits for node in given.nodes):
+        function = "shift_left" if name == "shl" else "shift_right"
+        return _narrowed(Code(f"{function}({exact.text}, {count.text})", exact.type), bits)
     if name == "shl":
         return _narrowed(binary(cast(code, _wide(bits)), "<<", count, _wide(bits)), bits)
     if name == "ushr" and fixed and 1 << fixed <= _LARGEST_DIVISOR and bits >= 32:
         return binary(code, "/", number(1 << fixed), _promoted(code))
+    code = code if code.number is None else exact
     found = binary(code, ">>", count, _promoted(code))
     return _narrowed(found, bits) if name == "sshr" else found

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from ptxsplice.ir.sourcelines import source_line
 from ptxsplice.lift.graph import COPY, INTEGERS, Node, Variable
 from ptxsplice.lift.groups import Group
+from ptxsplice.lift.passes.ordering import Ordering
 from ptxsplice.lift.passes.reductions import kind_of
 from ptxsplice.lift.support import support_header
 
@@ -80,16 +81,18 @@ def name_variables(groups: Iterable[Group], names: Names, addresses: set[Node]) 
 def _stem(variable: Variable, nodes: list[Node], addresses: set[Node]) -> str:
     if nodes[0].op.name == "symbol" and nodes[0].op.note:
         return nodes[0].op.note
-    node = nodes[-1]
+    node = nodes[0] if nodes[-1].op.name == "exchange" else nodes[-1]
     while node.op is COPY and node.args[0].args and not node.args[0].home:
         node = node.args[0]
     if "*" in variable.type:
         return _from_source(node, "_at") or "pointer"
-    if variable.type in INTEGERS and node.op.pure and node.op.name not in _BY_OP:
+    if variable.type in INTEGERS and node.op.pure and node.op.name not in ("pack", "convert"):
         if variable.type == "bool":
-            return "inside" if node.op.name in ("slt", "ult") else "flag"
-        if addresses.intersection(nodes):
+            return "inside" if node.op.name in ("slt", "ult", "and") else "flag"
+        if addresses.intersection(nodes) or Ordering().array_at(node):
             return "address"
+        if node.bits == 64 and len(nodes) == 1:
+            return "offset"
         return (
             _thread_role(node)
             or _from_source(node, "")
@@ -113,9 +116,9 @@ def _from_source(node: Node, suffix: str) -> str | None:
 
 def _thread_role(node: Node) -> str | None:
     """The names that PTX's manual has for parts of a thread's index."""
-    if len(node.args) != 2 or not node.args[0].home:
+    if len(node.args) != 2:
         return None
-    if node.args[0].home[0].name not in ("threadIdx.x", "lane_id()"):
+    if node.args[0].op.note not in ("tid", "lane"):
         return None
     roles = {("and", 31): "lane", ("ushr", 5): "warp", ("and", 3): "quad_lane", ("ushr", 2): "quad"}
     return roles.get((node.op.name, node.args[1].constant or 0))

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+from pathlib import PurePath
+
 from ptxsplice.ir.sourcelines import SourceLine, source_line
-from ptxsplice.lift.graph import INTEGERS
+from ptxsplice.lift.graph import INTEGERS, Node
 from ptxsplice.lift.printing.statements import Line
 from ptxsplice.lift.printing.structure import Item, bodies, walk
+
+
+def comment(text: str) -> str:
+    """Text that stays within one line's comment."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split()).rstrip("\\/? ")
+
+
+def _is_bookkeeping(node: Node) -> bool:
+    return node.op.pure and (node.type in INTEGERS or "*" in node.type)
 
 
 def add_source_lines(items: list[Item]) -> None:
@@ -13,50 +24,40 @@ def add_source_lines(items: list[Item]) -> None:
     shown: SourceLine | None = None
     noted: set[str] = set()
     for line in (item for item in walk(items) if isinstance(item, Line)):
-        node, phase = line.origin, line.comment.partition(":")[0]
-        if (node and node.op.name == "symbol") or (
-            phase in noted and node and node.op.name == "wgmma"
-        ):
+        node = line.origin
+        if node and node.op.name == "wgmma" and line.comment in noted:
             line.comment = ""
-        noted.add(phase)
-        if (
-            not node
-            or not node.origin
-            or (node.op.pure and (node.type in INTEGERS or "*" in node.type))
-        ):
-            continue
-        if (source := source_line(node.origin)) and source != shown:
-            shown = source
-            text = source.shown().rpartition("/" if not source.text else "\0")[2]
-            text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
-            line.comment = "\n".join(filter(None, (line.comment, text.rstrip("\\/? "))))
+        noted.add(line.comment)
+        source = (
+            source_line(node.origin) if node and node.origin and not _is_bookkeeping(node) else None
+        )
+        if source and source != shown:
+            shown, place = source, f"{PurePath(source.file).name}:{source.line}"
+            text = comment(f"{place}: {source.text}" if source.text else place)[:90]
+            line.comment = f"{line.comment}\n{comment(text)}".strip()
 
 
 def raise_notes(items: list[Item]) -> None:
     """A comment goes above the declarations of its statement; a phase's, above its operands too."""
     for body in (items, *(inner for item in walk(items) for inner in bodies(item))):
         for place, line in enumerate(body):
-            if not isinstance(line, Line) or not line.comment:
-                continue
-            top = place
-            while top and isinstance(above := body[top - 1], Line) and _belongs(above, line):
-                top -= 1
-            if top < place and isinstance(first := body[top], Line):
-                first.comment, line.comment = (
-                    "\n".join(dict.fromkeys(filter(None, (line.comment, first.comment)))),
-                    "",
-                )
+            if isinstance(line, Line) and line.comment and (first := _start(body, place, line)):
+                merged = dict.fromkeys([*line.comment.splitlines(), *first.comment.splitlines()])
+                first.comment, line.comment = "\n".join(merged), ""
 
 
-def _belongs(above: Line, line: Line) -> bool:
-    if not above.variables and not above.origin and above.text != "return;":
-        return True
+def _start(body: list[Item], place: int, line: Line) -> Line | None:
     is_gemm = line.origin is not None and line.origin.op.name == "gemm"
-    made = above.origin.values[0].home if above.origin and above.origin.values else None
-    own = above.origin is None or above.origin.op.name != "gemm"
-    return (
-        is_gemm
-        and own
-        and not above.comment
-        and (made[0] in line.variables if made else not above.origin)
-    )
+    found, belongs = None, True
+    for above in (body[at] for at in range(place - 1, -1, -1)):
+        if not isinstance(above, Line):
+            break
+        if node := above.origin:
+            home = node.values[0].home if node.values else None
+            belongs = is_gemm and home is not None and home[0] in line.variables
+            if not is_gemm or node.op.kept or not (belongs or _is_bookkeeping(node)):
+                break
+        elif above.variables or above.text == "return;":
+            break
+        found = above if belongs else found
+    return found

@@ -44,7 +44,9 @@ class Statements:
             by_place = sorted(nodes, key=lambda node: (node.values[0].home or (0, 0))[1])
             orders += [by_place] * (by_place != nodes)
         found = min((self._runs(each) for each in orders), key=_size)
-        found[0].comment, found[0].origin = group.op.note, nodes[0]
+        for line in found:
+            line.origin = nodes[0]
+        found[0].comment = group.op.note * (group.op.name != "symbol")
         return found
 
     def test(self, branch: Node) -> tuple[list[Line], Code, list[Variable]]:

@@ -12,6 +12,7 @@ from ptxsplice.lift.graph import Block, Variable
 from ptxsplice.lift.printing.code import Code
 from ptxsplice.lift.printing.statements import Line
 
+_EARLY_RETURN = 6  # statements, beyond which a jump to the end stays a `return`
 _DEEPEST = 12  # of the `if` that stand for jumps ahead
 
 
@@ -72,12 +73,19 @@ def arrange(
     control: Control, lines: Mapping[Block, list[Line]], tests: Mapping[Block, Test]
 ) -> list[Item]:
     items = _Nester(control, lines, tests).sequence(control.blocks[0])
-    _Tidier(items).tidy(items, None, None, 0)
+    ends = {block for block, own in lines.items() if [line.text for line in own] == ["return;"]}
+    _Tidier(items, ends).tidy(items, None, None, 0)
     targets = {
         item.target for item in walk(items) if isinstance(item, Jump) and item.word == "goto"
     }
     for body in (items, *(inner for item in walk(items) for inner in bodies(item))):
-        body[:] = [item for item in body if not isinstance(item, Label) or item.block in targets]
+        body[:] = [
+            Line("return;") if isinstance(x, Jump) and x.word == "goto" and x.target in ends else x
+            for x in body
+            if not isinstance(x, Label) or x.block in targets - ends
+        ]
+    if items and isinstance(items[-1], Line) and items[-1].text == "return;":
+        items.pop()
     return items
 
 
@@ -138,7 +146,8 @@ class _Nester:
 
 
 class _Tidier:
-    def __init__(self, items: list[Item]) -> None:
+    def __init__(self, items: list[Item], ends: set[Block]) -> None:
+        self._ends = ends  # the blocks that only return
         self._jumps = Counter(item.target for item in walk(items) if isinstance(item, Jump))
 
     def tidy(
@@ -217,6 +226,8 @@ class _Tidier:
                 return
             stop = last
         skipped = items[at + 1 : stop]
+        if target in self._ends and len(item.then) == 1 and len(skipped) > _EARLY_RETURN:
+            return
         inside = Counter(each.target for each in walk(skipped) if isinstance(each, Jump))
         if all(self._jumps[x.block] == inside[x.block] for x in skipped if isinstance(x, Label)):
             item.otherwise = skipped

@@ -11,6 +11,8 @@ from ptxsplice.lift.printing.structure import If, Item, Jump, Label, Loop, walk
 
 WIDTH = 100
 _INDENT = "    "
+_DEPTHS = {"(": 1, ")": -1, "[": 4, "]": -4}
+_BINDING = {",": 0, "=": 1, "?": 1, ":": 1, "|": 2, "&": 2, "^": 2, "+": 3, "-": 3, "*": 7, "/": 7}
 _HEADING = re.compile(r"(?:EACH\(\w, \d+\) )+")
 
 
@@ -86,16 +88,32 @@ def wrapped(text: str, indent: str) -> Iterator[str]:
     if len(indent + text) > WIDTH and (heading := _HEADING.match(text)):
         yield indent + heading[0].rstrip()
         text, indent, more = text[heading.end() :], more, more + _INDENT
+    if len(indent + text) > WIDTH and text.startswith("if (") and text.endswith(";"):
+        end = _closing(text, 3)
+        yield from wrapped(text[: end + 1], indent)
+        text, indent, more = text[end + 2 :], more, more + _INDENT
     while len(indent + text) > WIDTH and (at := _break(text, WIDTH - len(indent))):
         yield indent + text[:at]
         text, indent = text[at + 1 :], more
     yield indent + text
 
 
+def _closing(text: str, opening: int) -> int:
+    depth = 0
+    for at in range(opening, len(text)):
+        depth += (text[at] == "(") - (text[at] == ")")
+        if not depth:
+            break
+    return at
+
+
 def _break(text: str, room: int) -> int:
+    """Loosely binding places come first; subscripts and template arguments stay whole."""
     depth, best = 0, (1 << 30, 0)
     for at, letter in enumerate(text[: room + 1]):
-        depth += (letter in "([") + 4 * (letter == "[") - (letter in ")]") - 4 * (letter == "]")
-        if letter == " " and at > room // 3 and text[at - 1] in ",+-*/&|^?:=":
-            best = min(best, (2 * depth + (text[at - 1] != ","), -at))
+        if letter in "<>" and text[at - 1] not in " <>":
+            depth += 4 if letter == "<" else -4
+        depth += _DEPTHS.get(letter, 0)
+        if letter == " " and at > room // 3 and text[at - 1] in _BINDING:
+            best = min(best, (8 * depth + _BINDING[text[at - 1]], -at))
     return -best[1]

@@ -110,7 +110,7 @@ PTXSPLICE_INLINE const u8* plus_bytes(const T* address, int bytes) { return (con
 PTXSPLICE_INLINE u32 plus_bytes(u32 address, int bytes) { return address + bytes; }
 
 // Load A or C from rows that are `stride` bytes apart, or B from such columns.
-// With a stride of 0, every row is the same.
+// `lane` may pass 31: each further four lanes then move on by one row.
 template <typename... Modifiers, typename Matrix, typename Address>
 PTXSPLICE_INLINE void load_tile(Matrix& tile, Address first, int stride, u32 lane) {
     EACH(r, Matrix::registers) {
@@ -120,6 +120,19 @@ PTXSPLICE_INLINE void load_tile(Matrix& tile, Address first, int stride, u32 lan
         const int run = Matrix::operand == 'c' ? 2 * Matrix::bits / 8 : sizeof tile[r];
         const int offset = line * stride + place * Matrix::bits / 8 + lane % 4 * run;
         tile[r] = load<typename Matrix::word, Modifiers...>(plus_bytes(first, offset));
+    }
+}
+
+// The same row in every row of C, as a bias is.
+template <typename... Modifiers, typename Matrix, typename Address>
+PTXSPLICE_INLINE void load_row(Matrix& tile, Address first, u32 lane) {
+    const int run = Matrix::operand == 'c' ? 2 * Matrix::bits / 8 : sizeof tile[0];
+    EACH(r, Matrix::registers) {
+        const int place = Matrix::operand == 'b' ? Matrix::row(0, r) : Matrix::column(0, r);
+        const int offset = place * Matrix::bits / 8 + lane % 4 * run;
+        const int above = Matrix::operand == 'c' ? r - 2 / Matrix::elements : -1;
+        if (above >= 0 && Matrix::column(0, above) == place) tile[r] = tile[above];
+        else tile[r] = load<typename Matrix::word, Modifiers...>(plus_bytes(first, offset));
     }
 }
 

@@ -11,6 +11,7 @@ from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.phases import find_phases
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Register
+from ptxsplice.isa.expressions import PRIMITIVES
 from ptxsplice.lift.builder import Builder
 from ptxsplice.lift.control import Control, ordered
 from ptxsplice.lift.graph import BRANCH, PHI, Block, Node, Routine, constant
@@ -155,6 +156,13 @@ class _Walk:
             if steady and len(values) == 1:
                 registers[register] = values.pop()
                 continue
+            if (
+                steady
+                and len(done) == len(block.predecessors)
+                and (same := self._again(values, block))
+            ):
+                registers[register] = same
+                continue
             phi = registers[register] = Node(PHI, [], register.bits, block)
             if len(done) == len(block.predecessors):
                 phi.zeros = ~0
@@ -163,6 +171,16 @@ class _Walk:
             block.phis.append(phi)
             self._open.append((phi, register))
         return registers
+
+    def _again(self, values: set[Node], block: Block) -> Node | None:
+        """Integer work that every way into a block has done alike, done there instead."""
+        first, *others = values
+        alike = all((each.op, each.args) == (first.op, first.args) for each in others)
+        sources = (each.block for each in first.args if each.block)
+        known = all(each is not block and self._control.dominates(each, block) for each in sources)
+        if not (alike and known and first.op.name in PRIMITIVES):
+            return None
+        return self._frame.builder.integer(first.op.name, *first.args, bits=first.bits)
 
     def _changing(self, header: Block) -> set[Register] | None:
         """What the loop of a header writes. None, for anything, where it has several entries."""
