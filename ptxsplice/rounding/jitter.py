@@ -31,7 +31,6 @@ from ptxsplice.source import Edit
 _AMPLITUDES = {
     "f32": 2.0**-17,
     "approx": 2.0**-15,  # an f32 function that need not be correctly rounded
-    "fp8_sum": 2.0**-12,  # the f32 result of an fp8 mma, which some cards hold to 13 bits
     "f64": 2.0**-46,
     "f16": 2.0**-10,
     "bf16": 2.0**-7,
@@ -117,13 +116,13 @@ class Jitter:
         return Edit(instruction.start, instruction.end, " ".join([*code, "}"]) + lines)
 
     def _matrix(self, mma: Instruction) -> Iterator[Edit]:
+        """Only fine sums get this room. Carried through later phases, the errors of an f16 or fp8
+        sum grow large enough to hide a wrong formula. A wgmma's results are still in flight."""
         op = matrix_op(mma.opcode.text)
-        if op is None or op.family == "wgmma" or op.d_type not in _AMPLITUDES:
-            return  # a wgmma's results are still in flight here
-        type = "f16x2" if op.d_type == "f16" else op.d_type
-        kind = "fp8_sum" if type == "f32" and op.a_type in ("e4m3", "e5m2") else op.d_type
+        if op is None or op.family == "wgmma" or op.d_type not in ("f32", "f64"):
+            return
         names = (show(each) for each in items(mma.operands[op.d]) if _is_register(each))
-        code = (guard_text(mma) + self._scaled(name, name, type, kind) for name in names)
+        code = (guard_text(mma) + self._scaled(name, name, op.d_type, op.d_type) for name in names)
         yield Edit(mma.end, mma.end, f" {' '.join(code)} ")
 
     def _scaled(self, result: str, value: str, type: str, kind: str) -> str:

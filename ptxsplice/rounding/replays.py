@@ -50,6 +50,7 @@ class Replays:
         self._jitter = Jitter(
             original, {m for p in phases if p.name not in replayed for m in p.mma}
         )
+        self.unreplayed = [phase.name for phase in phases if phase.name not in replayed]
         self._port, self._copied = port, copied
         self._given = {name: port.sites[name].data for name in replayed}
         found = Sites(original, policy) if port.sites else None
@@ -72,6 +73,12 @@ class Replays:
                 except Fault:
                     continue  # an address came from a float; the bounds are tighter without it
         self.pairs = max(self.pairs, pairs)
+
+    def inherits(self, site: str) -> bool:
+        """Whether the rounding of a phase that is not replayed may reach a site or an output."""
+        order = list(self.depths)
+        earlier = order[: order.index(site)] if site in order else order
+        return any(name in self.unreplayed for name in earlier)
 
     def _run(self, seed: int, sign: int) -> Dump:
         self._build.variables = {self._jitter.variable: Jitter.factors(seed, sign)}

@@ -71,8 +71,8 @@ def judge_rounding(
         if culprit is None or not tester.may_change(culprit):
             break
     for site in comparison.sites:
-        _explain(site)
-    notes = [*comparison.notes, *_remarks(comparison, replays, replayed)]
+        _explain(site, replays.inherits(site.name))
+    notes = [*comparison.notes, *_remarks(comparison, replays.unreplayed)]
     return replace(comparison, notes=notes, narrowed=sites is not None)
 
 
@@ -176,7 +176,7 @@ def _is_dead_end(point: Point) -> bool:
     return not any((register.declaration, register.name) in live for register in held)
 
 
-def _explain(site: SiteReport) -> None:
+def _explain(site: SiteReport, inherits: bool) -> None:
     """Put the test's verdict in place of any guess about rounding."""
     verdict = site.rounding
     if verdict is None or verdict.explained or site.problem:
@@ -188,6 +188,10 @@ def _explain(site: SiteReport) -> None:
             f"rounding cannot be told from a mistake here: it could hide an error of "
             f"{verdict.resolution:.0%}"
         )
+        return
+    if inherits:
+        site.findings = [finding.likely() for finding in site.findings]
+        site.problem = "it cannot be judged: it may only inherit an unprobed phase's rounding"
         return
     times = f"{1 / verdict.margin:.3g} times what" if verdict.margin else "more than"
     finding = Finding(
@@ -202,16 +206,15 @@ def _explain(site: SiteReport) -> None:
     site.findings.insert(0, finding)
 
 
-def _remarks(comparison: Comparison, replays: Replays, replayed: Sequence[str]) -> list[str]:
+def _remarks(comparison: Comparison, unprobed: Sequence[str]) -> list[str]:
     notes = [
         f"{site.name} is judged loosely: it could hide an error of {site.rounding.resolution:.0%}"
         for site in comparison.sites
         if site.passed and site.rounding and (site.rounding.resolution or 0) > _BLUNT
     ]
-    unprobed = [name for name in replays.depths if name not in replayed]
-    if unprobed and any(site.differing for site in comparison.sites):
+    if unprobed and not comparison.equal:
         notes.append(
-            f"{', '.join(unprobed)} could not be replayed, so what follows is judged less "
-            "sharply, and a failure there may be theirs; call each phase's probe once a pass"
+            f"{', '.join(unprobed)} could not be replayed; call each phase's probe once a pass, "
+            "so that its rounding is kept apart from what follows"
         )
     return notes

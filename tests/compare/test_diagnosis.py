@@ -293,3 +293,16 @@ def test_an_fp8_sum_may_be_coarser_than_its_type():
     plan = ROOT / "tests" / "cases" / "triton_e5m2" / "plan.toml"
     a, b = (record(plan, model=model, check=False) for model in ("sm_89", "sm_90"))
     only_cause(a, b, "rounding", other_model=True)
+
+
+def test_visits_are_counted_for_each_warp():
+    """One block leaves the loop early on both sides, and in B another does too."""
+    a, b = dump(passes()), dump(passes())
+    a.sites["P1"].written[0, :, 2:] = b.sites["P1"].written[0, :, 2:] = False
+    b.sites["P1"].written[1, :, 3:] = False
+    for side in a, b:
+        side.sites["P1"].written[:, :, :, 20:] = False  # a partial warp
+    only_cause(a, b, "missing_k_step", "3 passes where A makes 4")
+    early = dump(passes()[:, :, [0, 0, 1, 2]])
+    early.sites["P1"].written[:] = a.sites["P1"].written
+    only_cause(a, early, "early_probe")

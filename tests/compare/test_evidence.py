@@ -173,3 +173,49 @@ def test_a_payload_that_differs_leads_to_zludas_arithmetic():
     payload = dump(product(1), backend="d4r window")
     assert "--model sm_120" in str(compare(dump(product(), model="sm_89"), payload))
     assert "sm_120" not in str(compare(dump(product(), model="sm_120"), payload))
+
+
+def test_sites_of_other_grids_are_matched_only_if_identical():
+    def regridded(original, **fields):
+        return Dump({"P1": replace(original.sites["P1"], grid=(6, 1, 1), **fields)})
+
+    a = dump(product())
+    assert compare(a, regridded(a))
+    for b in regridded(dump(product(1))), regridded(a, blocks=(0, 1, 2, 3, 4, 9)):
+        assert compare(a, b, tolerance=WIDE).sites[0].status == "shape"
+
+
+def test_identical_outputs_are_mentioned_only_beside_a_difference_in_the_sites():
+    a, b = dump(product(), outputs="same"), dump(product(1), outputs="same")
+    assert "outputs are identical" in str(compare(a, b))
+    for x, y in (a, a), (a, dump(product(1))), (a, dump(product(1), outputs="other")):
+        assert "outputs are identical" not in str(compare(x, y))
+
+
+def test_one_replayed_side_makes_every_site_its_own_case():
+    a, b = (Dump({n: dump(product() * f).sites["P1"] for n in ("P1", "P2")}) for f in (1, 2))
+    b.evidence["replay"] = "the original"
+    assert [site.findings[0].kind for site in compare(a, b).sites] == ["constant_factor"] * 2
+
+
+def test_one_nan_among_other_differences_leaves_no_tolerance():
+    found = compare({"c": [1.0, 2.0, np.inf]}, {"c": [1.5, np.nan, np.inf]})
+    assert (found.sites[0].largest_ulp, found.would_pass) == (np.inf, None)
+    masked = compare({"c": [4.0, 0, 0, 0, -np.inf]}, {"c": [4.04, 0.04, 0.04, 0.04, -np.inf]})
+    assert masked.sites[0].psnr == pytest.approx(40)
+
+
+def test_words_that_do_not_pair_up_are_not_read_as_doubles():
+    odd = {"P1": np.ones((1, 1, 1, 32, 3), np.uint32)}
+    assert compare(odd, odd, type="f32")
+    with pytest.raises(PtxspliceError, match="pair up"):
+        compare(odd, odd, type="f64")
+
+
+def test_a_bare_files_zeros_stand_for_what_the_other_side_left_unwritten():
+    marked = dump(product())
+    marked.sites["P1"].written[2, 1], marked["P1"][2, 1] = False, 0
+    bare = {"P1": marked["P1"].copy()}
+    assert compare(marked, bare)
+    bare["P1"][2, 1, 0, 3, 0] = 1
+    assert compare(marked, bare).first.lane == 3

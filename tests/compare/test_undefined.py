@@ -92,3 +92,19 @@ def test_padding_on_a_card(case):
     card = record(plan, backend="cuda")
     cpu = record(plan, model=card.model)
     assert compare(cpu, card) and compare(card, cpu)
+
+
+def test_the_first_releases_dump_excuses_only_what_was_undefined_in_it():
+    today = record(ragged(), operands="AB")
+    today.evidence["module"] = "a port"
+    assert compare(RELEASED, today)
+    today.sites["halves"].undefined[0, 0, 0, 3] = 0b1101  # the low byte holds 7
+    assert compare(RELEASED, today).first.lane == 3
+
+
+def test_a_visit_that_the_first_release_never_made_is_not_padding():
+    stored = Dump.load(RELEASED).select(["P1"])
+    card = from_a_card(record(ragged()).select(["P1"]))
+    site = stored.sites["P1"]
+    site.written[0, 1], site.order[0, 1] = False, 2**32 - 1
+    assert compare(stored, card).first.warp == 1

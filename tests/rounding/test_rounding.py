@@ -91,11 +91,12 @@ def test_one_wrong_element_is_found(value):
     assert (first.site, first.block, first.warp, first.lane, first.register) == ("P2", 2, 1, 9, 3)
 
 
-def test_without_probes_the_outputs_are_still_judged():
+def test_without_probes_fine_sums_still_pass_and_a_failure_blames_nothing():
     options = {"model": "sm_90", "unprobed": ("P1", "P2")}
-    result = judged(two_layers(), RECIPROCAL, **options)
-    assert result.equal and any("P1, P2 could not be replayed" in note for note in result.notes)
-    assert judged(two_layers(), (SLOPE, "0fC021DD4D"), **options).first.site == "out"
+    assert judged(two_layers(), RECIPROCAL, **options)
+    wrong = judged(two_layers(), (SLOPE, "0fC021DD4D"), **options)
+    assert wrong.first.site == "out" and "cannot be judged" in wrong.culprit.problem
+    assert any("P1, P2 could not be replayed" in note for note in wrong.notes)
 
 
 def test_an_error_under_every_elements_bound_shows_in_its_columns_mean():
