@@ -57,7 +57,7 @@ class Replays:
         sites = [site for name in port.sites if found for site in _with_operands(found, name)]
         blocks = max(math.prod(launch.grid) for launch in launches_of(plan, original))
         self._build = Probed(
-            plan, original, sites, tuple(range(blocks)), self._given, self._jitter.edits
+            plan, original, sites, tuple(range(blocks)), self._given, also=self._jitter.edits
         )
         self._build.read = lambda session: Result(read(session), session.evidence())
         self.exact = self._run(0, 0)

@@ -20,7 +20,7 @@ from ptxsplice.numerics import formats
 from ptxsplice.numerics.formats import Array
 from ptxsplice.plan import Plan
 from ptxsplice.probes.points import Point
-from ptxsplice.probes.sites import Sites
+from ptxsplice.probes.sites import ProbeSite, Sites
 from ptxsplice.rounding import allowance, criteria
 from ptxsplice.rounding.allowance import Allowance, View
 from ptxsplice.rounding.replays import Reader, Replays
@@ -54,7 +54,7 @@ def judge_rounding(
     `free` is the original's own run. `sites` narrows the verdict.
     """
     replayed = [name for name, site in found.sites.items() if _lines_up(site, free.sites.get(name))]
-    copied = _copied(port, policy, replayed)
+    copied = copied_phases(Sites(port, policy).choose(replayed)) if replayed else []
     replays = Replays(plan, original, policy, found, replayed, copied, read)
     outputs = {
         name: _unless_equal(site, free.outputs[name], found.outputs[name])
@@ -158,10 +158,13 @@ def _may_overflow(view: View, room: Allowance) -> Mask:
     return np.asarray(at_the_edge | (room.peak > largest))
 
 
-def _copied(port: Function, policy: str, phases: Sequence[str]) -> list[str]:
+def copied_phases(sites: Sequence[ProbeSite]) -> list[str]:
     """The phases whose probe is given values that the port does not go on to use."""
-    sites = Sites(port, policy).choose(phases) if phases else []
-    return [s.name for s in sites if any(map(_is_dead_end, (p for r in s.parts for p in r.points)))]
+    return [
+        site.name
+        for site in sites
+        if any(_is_dead_end(point) for part in site.parts for point in part.points)
+    ]
 
 
 def _is_dead_end(point: Point) -> bool:
