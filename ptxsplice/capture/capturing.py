@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-
-import numpy as np
 
 from ptxsplice import ir
 from ptxsplice.binary.demangle import short
@@ -23,10 +24,10 @@ from ptxsplice.capture.program import Outcome, Program, watch
 from ptxsplice.capture.proving import prove
 from ptxsplice.capture.reports import Captured, Misses, Stored, summed
 from ptxsplice.capture.selection import Launches, Selection
+from ptxsplice.capture.spool import Spool
 from ptxsplice.capture.usage import Usage
 from ptxsplice.ir.externs import DRIVER_FUNCTIONS
 from ptxsplice.plan import values
-from ptxsplice.plan.device import Bytes
 from ptxsplice.plan.linking import Linked
 from ptxsplice.source import PtxspliceError, suggest
 from ptxsplice.source.files import StrPath
@@ -79,7 +80,7 @@ def capture_launches(
         for each in outcome.kernels:
             if each.absence and each.ptx is None and each.launches >= first:
                 taker.misses.add(each, first, f"it has no PTX: {each.absence}")
-        stored = list(_store_all(taker, program, Path(output), replay))
+        stored = _store_all(taker, program, Path(output), replay)
     launched = summed(each for each in outcome.kernels if selection.has_kernel(each.name))
     error = None if stored else _why_nothing(outcome, selection, bool(taker.misses.listed()))
     skipped, problems = taker.misses.listed(), tuple(outcome.problems)
@@ -112,7 +113,7 @@ class _Taker(_Lister):
 
     def __init__(self, selection: Selection, scratch: Path) -> None:
         super().__init__(selection)
-        self.scratch = scratch
+        self.scratch, self.spool = scratch, Spool(scratch / "spool")
         self.taken: list[Taken] = []
         self._lock = threading.Lock()
         self._claimed: set[tuple[tuple[str, str], int]] = set()
@@ -139,10 +140,10 @@ class _Taker(_Lister):
             if status := driver.status("cuCtxSynchronize"):
                 raise PtxspliceError(f"it failed with {driver.error_name(status)}")
             taken.snapshot.finish(driver)
-            for each in taken.snapshot.allocations:
-                changed, each.before = each.changed, self._spooled(each.before)
-                each.after = self._spooled(each.after) if changed else each.before
+            self.spool.put_away(taken.snapshot)
             self.taken.append(taken)
+            name = short(launch.loaded.kernel.name)
+            print(f"ptxsplice: took launch {launch.number} of {name}", file=sys.stderr, flush=True)
 
         return finish
 
@@ -157,14 +158,6 @@ class _Taker(_Lister):
             usage = Usage(entry, Linked(each.module for each in modules))
             self._usages[kernel.identity] = modules, usage
         return self._usages[kernel.identity]
-
-    def _spooled(self, data: Bytes) -> Bytes:
-        if data.size < 1 << 20:
-            return data
-        descriptor, path = tempfile.mkstemp(dir=self.scratch)
-        with open(descriptor, "wb") as file:
-            file.write(data.data)
-        return np.asarray(np.memmap(path, np.uint8, "r"))
 
 
 def _needs_linking(ptx: Ptx) -> bool:
@@ -196,19 +189,30 @@ def _scratch_in(output: Path) -> Iterator[Path]:
                 output.rmdir()  # only if it is empty
 
 
-def _store_all(
-    taker: _Taker, program: Program, output: Path, replay: str | None
-) -> Iterator[Stored]:
-    places: set[Path] = set()
-    with progress("replaying captures", len(taker.taken)) as advance:
-        for taken in taker.taken:
-            launch = taken.launch
-            with (
-                survived(lambda reason: taker.missed(launch.loaded, launch.number, reason)),  # noqa: B023
-                tempfile.TemporaryDirectory(dir=taker.scratch) as scratch,
-            ):
-                yield _store(taken, program, output, Path(scratch), replay, places)
-            advance(1)
+def _store_all(taker: _Taker, program: Program, output: Path, replay: str | None) -> list[Stored]:
+    stored: list[Stored] = []
+    waiting = deque(taker.taken)
+
+    def store_next(backend: str | None) -> None:
+        launch = waiting[0].launch
+        with (
+            survived(partial(taker.missed, launch.loaded, launch.number)),
+            tempfile.TemporaryDirectory(dir=taker.scratch) as scratch,
+        ):
+            places = {each.folder for each in stored}
+            stored.append(_store(waiting[0], program, output, Path(scratch), backend, places))
+        waiting.popleft()
+
+    taker.spool.bring_back()
+    try:
+        with progress("replaying captures", len(waiting)) as advance:
+            while waiting:
+                store_next(replay)
+                advance(1)
+    finally:
+        while waiting:  # an interrupt costs only their replays
+            store_next(None)
+    return stored
 
 
 def _store(

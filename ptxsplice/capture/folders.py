@@ -32,8 +32,7 @@ def publish(written: Path, wanted: Path, origin: dict[str, Any], taken: set[Path
             break
     if place.exists():
         shutil.rmtree(place.rename(written.with_name("replaced")))
-    taken.add(written.rename(place))
-    return place
+    return written.rename(place)
 
 
 def _hashes(folder: Path) -> dict[str, str]:

@@ -237,6 +237,17 @@ def test_the_gpu_trims_by_a_guess_that_it_then_proves(stand_in, monkeypatch):
     assert (stored.replay, sizes) == ("equal", [4096, 8192, (2 << 20) - 16384])
 
 
+def test_an_interrupted_replay_loses_no_capture(stand_in, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(replay, "on_cpu", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        stand_in.capture("combine steps")
+    assert sorted(path.name for path in stand_in.captures.iterdir()) == ["combine", "step"]
+    assert ptxsplice.run(stand_in.captures / "combine")["arg0_at_8"][4096 + 5] == 4111
+
+
 def test_an_edited_capture_is_never_replaced(stand_in):
     first, again = (stand_in.capture("combine").stored[0].folder for _ in range(2))
     (again / "notes.txt").write_text("mine")
