@@ -26,7 +26,7 @@ from ptxsplice.plan import Buffer, Image, Launch, Plan, Pointer, Scalar, Struct,
 from ptxsplice.plan.arguments import Argument
 from ptxsplice.plan.device import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, Bytes
 from ptxsplice.plan.memory import IMAGE_ELEMENTS
-from ptxsplice.plan.variables import ReadBack
+from ptxsplice.plan.variables import ReadBack, stored_name
 from ptxsplice.plan.writing import save_plan
 from ptxsplice.session.results import VERSION
 from ptxsplice.source.npz import write_npz
@@ -157,19 +157,19 @@ class Arrangement:
         self._write_expected(folder / "expected.npz")
 
     def _write_expected(self, path: Path) -> None:
-        outputs = [each for each in self.arrays if each.output]
-        arrays = {each.name: each.typed(each.after) for each in outputs}
-        for each in outputs:
+        outputs = {stored_name(each.name): each for each in self.arrays if each.output}
+        arrays = {name: each.typed(each.after) for name, each in outputs.items()}
+        for name, each in outputs.items():
             if each.opaque or each.addresses:  # compare leaves out what is not marked
                 width = elements.STORAGE[each.type].itemsize
                 marks = each.portable.reshape(-1, width).all(axis=1)
-                arrays[f"_written.{each.name}"] = np.reshape(marks, each.shape)
+                arrays[f"_written.{name}"] = np.reshape(marks, each.shape)
         evidence = {
             "version": VERSION,
             "backend": "program",
             "device": self.taken.launch.loaded.card.name,
             "model": self.taken.model or "none",
-            "types": {each.name: each.type for each in outputs},
+            "types": {name: each.type for name, each in outputs.items()},
         }
         write_npz(path, arrays | {"_evidence": np.array(json.dumps(evidence))})
 

@@ -54,6 +54,14 @@ def _show_layout(file: Path) -> None:
         roles += ["free for probes"] * (memory in windows)
         shape = f"{memory.dtype}{list(memory.extents)}"
         rows.append((memory.name, f"{buffer}+{offset}", f"{size:,}", shape, ", ".join(roles)))
+    for tensor in plan.tensor_maps:
+        shape = f"{tensor.layout.dtype}{list(tensor.layout.dims)}"
+        rows.append((tensor.name, str(tensor.start), f"{tensor.extent:,}", shape, "tensor map"))
+    for symbol in dict.fromkeys([*plan.variables, *plan.output_variables]):
+        variable = plan.variable(symbol)
+        roles = ["variable"] + ["input"] * (symbol in plan.variables) + ["output"] * variable.output
+        shape = f"{variable.dtype}{list(variable.extents)}"
+        rows.append((variable.name, symbol, f"{variable.size:,}", shape, ", ".join(roles)))
     print_table(("name", "at", "bytes", "type", "role"), rows)
 
 

@@ -20,7 +20,7 @@ from ptxsplice.plan.launches import Launch
 from ptxsplice.plan.linking import Linked
 from ptxsplice.plan.memory import Buffer, Image, Memory, Resident
 from ptxsplice.plan.tensor_maps import TensorMap
-from ptxsplice.plan.variables import ModuleVariable, ReadBack, as_memory, setting
+from ptxsplice.plan.variables import ModuleVariable, ReadBack, as_memory, setting, stored_name
 from ptxsplice.source import PtxspliceError, limits, suggest
 from ptxsplice.source.files import StrPath
 from ptxsplice.toolchain import hip
@@ -80,7 +80,10 @@ class Plan:
         limits.BUFFERS.check(len(names), "the plan")
         limits.LAUNCHES.check(len(self.launches), "the plan")
         scalars = {(a.name, a.type, a.bits) for a in self.arguments if isinstance(a, Scalar)}
-        names += [*self.output_variables, *(name for name, _, _ in scalars if name)]
+        names += [
+            *map(stored_name, self.output_variables),
+            *(name for name, _, _ in scalars if name),
+        ]
         arena.require_unique(names, "values")
         self._check_references()
 
@@ -219,8 +222,10 @@ class Plan:
 
     def memory(self, name: str) -> Memory:
         """A buffer, resident or image, or else a variable that the plan sets or stores."""
-        if name not in self._places and (name in self.variables or name in self.output_variables):
-            return self.variable(name)
+        symbols = {symbol: symbol for symbol in (*self.variables, *self.output_variables)}
+        symbols |= {stored_name(symbol): symbol for symbol in self.output_variables}
+        if name not in self._places and name in symbols:
+            return self.variable(symbols[name])
         return self.place(name).memory
 
     @cached_property

@@ -23,9 +23,16 @@ class ReadBack(NamedTuple):
     shape: Sequence[int] | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ModuleVariable(Memory):
     """A `.global` or `.const` variable, seen as an array."""
+
+    symbol: str  # its name in the module
+
+
+def stored_name(symbol: str) -> str:
+    """In a result, names that begin with `_` are evidence; but mangled names begin so too."""
+    return symbol.lstrip("_") or "variable"
 
 
 def setting(form: object, locate: Locate = Path) -> tuple[Argument | None, ReadBack | None]:
@@ -57,7 +64,9 @@ def as_memory(variable: Variable, value: Argument | None, back: ReadBack | None)
             shape = (max(variable.size // width, 1),)
         dtype = back.dtype
     chosen = shape if back is None or back.shape is None else back.shape
-    memory = ModuleVariable(variable.name, dtype, chosen)
+    memory = ModuleVariable(
+        stored_name(variable.name), dtype, chosen, output=back is not None, symbol=variable.name
+    )
     if memory.size != variable.size:
         raise PtxspliceError(
             f"{variable.name} has {variable.size:,} bytes, but {dtype}{list(chosen)} is "
@@ -65,7 +74,6 @@ def as_memory(variable: Variable, value: Argument | None, back: ReadBack | None)
             variable.span,
             hint="correct the type or the shape",
         )
-    values.settle(memory, output=back is not None)  # a mangled name may begin with `_`
     return memory
 
 

@@ -258,7 +258,7 @@ class Session:
 
     def _start_of(self, memory: Memory) -> int:
         if isinstance(memory, ModuleVariable):
-            return self._bindings.variable_address(memory.name)
+            return self._bindings.variable_address(memory.symbol)
         return self.address(memory.name)
 
     def _packed(self, argument: Argument) -> Bytes:

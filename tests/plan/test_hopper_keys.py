@@ -7,6 +7,7 @@ from ptxsplice.plan import Buffer, Launch, Plan, Resident, Struct, TensorMap, lo
 from ptxsplice.session import admit, run
 from ptxsplice.source import PtxspliceError, Unsupported
 from tests.plan.kernels import kernel, plan_of
+from tests.support import cli
 
 MAP = ".param .align 64 .b8 m[128]"
 EVERY_KEY = """module = "kernel.ptx"
@@ -202,3 +203,22 @@ def test_an_allowed_line_follows_its_statement():
     moved = plan.with_module(ir.parse(kernel("mov.u32 %r5, 0;\n\n" + body)))
     assert moved.allow == (10, 11, "k.cu:8")
     assert plan.with_module(ir.parse(kernel("mov.u32 %r5, 0;"))).allow == ("k.cu:8",)
+
+
+def test_a_mangled_output_variable_is_compared(tmp_path):
+    for value in 1, 2:
+        text = kernel(f"st.global.u32 [_ZN1a1nE], {value};", before=".global .u32 _ZN1a1nE;\n")
+        plan = plan_of(text, variables={"_ZN1a1nE": {"output": True}})
+        assert run(plan, tmp_path / f"{value}.npz")["ZN1a1nE"] == value
+    assert cli("compare", tmp_path / "1.npz", tmp_path / "2.npz").exit_code == 1
+
+
+def test_the_layout_lists_maps_and_variables(tmp_path):
+    text = kernel(params=MAP, before=".const .f32 gain;\n")
+    more = {"tensor_maps": [tiles()], "variables": {"gain": {"f32": 2, "output": True}}}
+    save_plan(plan_of(text, [Buffer("a", "f16", [8, 64])], ["tiles"], **more), tmp_path / "p.toml")
+    rows = [line.split() for line in cli("plan", tmp_path / "p.toml").stdout.splitlines()[-2:]]
+    assert [" ".join(row) for row in rows] == [
+        "tiles a 1,024 f16[64, 8] tensor map",
+        "gain gain 4 f32[] variable, input, output",
+    ]
