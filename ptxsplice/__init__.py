@@ -28,12 +28,14 @@ _EXPORTS = {
     "ir": "Module load parse",
     "ir.checking": "check fmt",
     "oracle": "record",
+    "lift.support": "support_header",
     "plan": "Buffer Image ImageFormat Launch Plan Resident Scalar Struct load_plan save_plan",
     "plan.tensor_maps": "TensorMap",
     "plan.admission": "Admission",
     "recipe.demo": "demo",
     "recipe.shipping": "build",
     "recipe.direct": "cut",
+    "recipe.lifting": "Lifted lift_kernel lift_layer",
     "recipe.model": "Cut Recipe Rewrite",
     "recipe.reference": "record_layer",
     "recipe.scaffolding": "renew scaffold",
@@ -68,6 +70,7 @@ if TYPE_CHECKING:
     from ptxsplice.emulator.sanitizer.reporting import SanitizerFinding
     from ptxsplice.ir import Module, load, parse
     from ptxsplice.ir.checking import check, fmt
+    from ptxsplice.lift.support import support_header
     from ptxsplice.oracle import record
     from ptxsplice.plan import (
         Buffer,
@@ -86,6 +89,7 @@ if TYPE_CHECKING:
     from ptxsplice.probes.window import Window
     from ptxsplice.recipe.demo import demo
     from ptxsplice.recipe.direct import cut
+    from ptxsplice.recipe.lifting import Lifted, lift_kernel, lift_layer
     from ptxsplice.recipe.model import Cut, Recipe, Rewrite
     from ptxsplice.recipe.reference import record_layer
     from ptxsplice.recipe.scaffolding import renew, scaffold
@@ -124,6 +128,7 @@ __all__ = [
     "Image",
     "ImageFormat",
     "Launch",
+    "Lifted",
     "Module",
     "Plan",
     "PtxspliceError",
@@ -162,6 +167,8 @@ __all__ = [
     "import_capture",
     "import_launches",
     "import_payload",
+    "lift_kernel",
+    "lift_layer",
     "list_launches",
     "load",
     "load_plan",
@@ -177,6 +184,7 @@ __all__ = [
     "scaffold",
     "splice",
     "starter_plan",
+    "support_header",
     "swap_kernels",
     "triton_descriptor",
     "triton_plan",

@@ -21,6 +21,7 @@ _COMMANDS = {
     "phases": "List and explain a kernel's tensor-core phases.",
     "abi": "Show what crosses a cut and what its callee owes.",
     "cut": "Replace regions with calls.",
+    "lift": "Turn a region or a kernel into C++ with the same bits.",
     "scaffold": "Write a recipe, a header and a callee to fill in.",
     "plan": "Write a starting plan from an entry's signature.",
     "admit": "Tell whether a card can run some plans.",

@@ -224,7 +224,8 @@ class Callee(_Common):
         frame.emit(_RETURN, [])
 
     def skips(self, instruction: Instruction) -> bool:
-        return instruction in self._abi.crossing.idle
+        # A cut takes every setmaxnreg out of its kernel: see rewrite.register_budgets.
+        return instruction in self._abi.crossing.idle or instruction.opcode.name == "setmaxnreg"
 
     def probes(self, phase: str) -> bool:
         return phase in self._probed

@@ -78,11 +78,11 @@ class Symbols:
         name, stem = self.name(variable), plain_name(variable).removeprefix("__")
         stem = "smem" if stem == "global_smem" else stem
         if variable.space == "global":
-            return op("symbol", f"($T){name}", OWN, note=f"{stem}_at", detail=variable)
+            return op("symbol", f"($T)&{name}", OWN, note=f"{stem}_at", detail=variable)
         type = "u32" if variable.space == "shared" else "u64"
         return op(
             "symbol",
-            f"{_ADDRESS[variable.space]}({name})",
+            f"{_ADDRESS[variable.space]}({'&' * (variable.space == 'const')}{name})",
             type,
             note=stem,
             detail=array_identity(variable),
@@ -104,24 +104,29 @@ class Symbols:
         if not values:
             return [f"{head} u8 {name}[{max(1, variable.size)}];".lstrip()]
         bits = 8 * variable.element_size // variable.vector
-        count, given = max(8 * variable.size // bits, max(values) + 1), range(max(values) + 1)
+        count = max(8 * variable.size // bits, max(values) + 1)
         if any(isinstance(value, Relocation) for value in values.values()):
-            type = "void*"
-            words = [self._pointer(variable, values.get(at), function_name) for at in given]
-        else:
-            type = UNSIGNED[bits]
-            numbers = (_bits_of(values.get(at), variable.type, bits) for at in given)
-            words = [f"{number:#x}" if number > 0xFFFF else str(number) for number in numbers]
-        return [f"{head} {type} {name}[{count}] = {{", *wrapped(", ".join(words), "    "), "};"]
+            members = [self._member(variable, values.get(at), function_name) for at in range(count)]
+            types = (f"    {type} member{at};" for at, (type, _) in enumerate(members))
+            listed = wrapped(", ".join(word for _, word in members), "    ")
+            return [f"{head} struct {{", *types, f"}} {name} = {{", *listed, "};"]
+        numbers = (_bits_of(values.get(at), variable.type, bits) for at in range(max(values) + 1))
+        words = [f"{number:#x}" if number > 0xFFFF else str(number) for number in numbers]
+        return [
+            f"{head} {UNSIGNED[bits]} {name}[{count}] = {{",
+            *wrapped(", ".join(words), "    "),
+            "};",
+        ]
 
-    def _pointer(
+    def _member(
         self,
         variable: Variable,
         value: Immediate | Relocation | None,
         functions: dict[Function, str],
-    ) -> str:
+    ) -> tuple[str, str]:
+        """A type and a value. Only a pointer of the exact type is a constant to CUDA."""
         if not isinstance(value, Relocation):
-            return f"(void*){_bits_of(value, variable.type, 64):#x}"
+            return "u64", f"{_bits_of(value, variable.type, 64):#x}"
         target = value.target
         generic = isinstance(target, Function) or value.generic or target.space == "global"
         if value.byte is not None or variable.element_size != 8 * variable.vector or not generic:
@@ -130,8 +135,9 @@ class Symbols:
                 variable.span,
                 hint="lift it as a layer, which leaves the module's variables as they are",
             )
-        name = functions[target] if isinstance(target, Function) else self.name(target)
-        return f"(u8*){name} + {value.offset}" if value.offset else f"(void*){name}"
+        if isinstance(target, Function):
+            return f"decltype(&{functions[target]})", functions[target]
+        return "void*", f"(u8*)&{self.name(target)}" + f" + {value.offset}" * bool(value.offset)
 
 
 def _bits_of(value: Immediate | Relocation | None, type: str, bits: int) -> int:

@@ -39,6 +39,7 @@ class Cut:
     return_space: str | None = None  # the kernel's own shared memory to return through
     window: str | None = None  # another name for `return_space`
     inline: bool = False  # the callee's code takes the place of the call
+    digest: str | None = None  # of the region's instructions; a region of lines needs it
     drops: Sequence[
         str
     ] = ()  # duties that the callee is meant to leave out, as `verify` names them
@@ -47,14 +48,14 @@ class Cut:
         _require("Cut", self, region=str, outline=bool, inline=bool)
         _require_list("Cut", "drops", self.drops, str)
         _allow("Cut", self, callee=_PATH, extern=str, name=str, returns=str, arch=str)
-        _allow("Cut", self, return_space=str, window=str)
+        _allow("Cut", self, return_space=str, window=str, digest=str)
         _require_list("Cut", "provide", self.provide, str)
         _require_list("Cut", "withhold", self.withhold, str)
-        if not is_anchored(self.region):
+        if not is_anchored(self.region) and self.digest is None:
             raise PtxspliceError(
                 f"a recipe cannot cut the region {self.region!r}",
                 hint="name it by phases or by source, as in P7..P12, tail or kernel.py:20..31: "
-                "lines of PTX move with each version",
+                "lines of PTX move with each version, so `scaffold` and `lift` add their digest=",
             )
         if (self.callee is not None) + (self.extern is not None) + self.outline != 1:
             raise PtxspliceError(

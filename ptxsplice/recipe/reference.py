@@ -95,7 +95,7 @@ def recorded(
     check: bool = True,
 ) -> Dump:
     if not Sites(function, recipe.policy).names:
-        return _run_outputs(plan, backend, model)
+        return run_outputs(plan, backend, model)
     dump = oracle.record(
         plan,
         entry=function.name,
@@ -145,7 +145,7 @@ def with_source(dump: Dump, function: Function, policy: str) -> Dump:
     return replace(dump, sites=sites)
 
 
-def _run_outputs(plan: Plan, backend: str, model: str | None) -> Dump:
+def run_outputs(plan: Plan, backend: str, model: str | None) -> Dump:
     """A plain run's output buffers, or all its memory if the plan marks none."""
     with Session(plan, backend=backend, model=model) as session:
         session.launch()

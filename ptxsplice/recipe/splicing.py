@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,8 +22,8 @@ from ptxsplice.rewrite.checks import checked
 from ptxsplice.rewrite.edits import placed
 from ptxsplice.rewrite.inlining import inlined
 from ptxsplice.rewrite.interface import Abi
-from ptxsplice.rewrite.region import named_by
-from ptxsplice.source import Edit, Span
+from ptxsplice.rewrite.region import Region, named_by
+from ptxsplice.source import Edit, PtxspliceError, Span
 from ptxsplice.source.files import StrPath, write_text
 
 
@@ -104,7 +105,19 @@ def interfaces(recipe: Recipe, function: Function) -> list[Abi]:
                 beside=abis,
             )
         )
+        if each.digest not in (None, digest_of(abis[-1].region)):
+            raise PtxspliceError(
+                f"{each.region} is no longer the code that the recipe was made for",
+                abis[-1].region.instructions[0].span,
+                hint="find its lines in this version, or name the region by phases",
+            )
     return abis
+
+
+def digest_of(region: Region) -> str:
+    """Of its instructions, without their spacing."""
+    text = "".join("".join(each.span.text.split()) for each in region.instructions)
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
 
 
 def apply(

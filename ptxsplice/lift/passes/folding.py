@@ -131,7 +131,7 @@ class _Folder:
             return once or widens or node.type != "bool" or size < 16
         if len(group.nodes) == 1:
             return size * sites <= size + sites + 2
-        return size <= (14 if widens else 10) or (once and sites == 2 and size <= 24)
+        return size <= (14 if widens else 10) or (once and sites == 2 and size <= 18)
 
 
 def _is_lazy(user: Group, position: int) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ptxsplice.isa.expressions import signed
-from ptxsplice.lift.graph import CONSTANT, SIGNED, UNSIGNED, Node
+from ptxsplice.lift.graph import BITS, CONSTANT, SIGNED, UNSIGNED, Node
 from ptxsplice.lift.indices import Term
 from ptxsplice.lift.printing.code import (
     PRIMARY,
@@ -169,7 +169,12 @@ def wrapping(left: Code, symbol: str, right: Code, bits: int, safe: bool = False
             right = cast(right, unsigned)
         else:
             left = cast(left.unextended or left, unsigned)
-    if symbol == "+" and left.type == right.type == unsigned and right.precedence == 3:
+    if (
+        symbol == "+"
+        and left.type == unsigned
+        and BITS.get(right.type) == BITS[unsigned]
+        and right.precedence == 3
+    ):
         whole = binary(left, symbol, right._replace(precedence=2), unsigned)
         return _narrowed(whole._replace(operation=(left.text, symbol, right)), bits)
     return _narrowed(binary(left, symbol, right, _common(left, right)), bits)
