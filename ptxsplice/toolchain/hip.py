@@ -29,7 +29,7 @@ DEFAULT_ARCH = "gfx1201"
 
 _INCLUDE = Path(__file__).with_name("include")
 # Without -ffp-contract=off, clang would fuse for the card what is checked unfused.
-_COMMON = ("--cuda-device-only", "-std=c++20", "-ffp-contract=off", "-fdeclspec", "-w")
+_COMMON = ("--cuda-device-only", "-std=c++20", "-ffp-contract=off", "-w")
 _OPTIMISED = "-O3"
 _RUNTIME = "hip/hip_fp16.h"  # it includes hip_runtime.h
 _MARKER = re.compile(r'^# (\d+) "((?:[^"\\]|\\.)*)"', re.MULTILINE)

@@ -45,8 +45,13 @@ AMD T read(T value, u32 from) {
 // The same, but `otherwise` where that lane is not running.
 template <typename T>
 AMD T read_or(T value, u32 from, T otherwise) {
-    const T found = read(value, from);
-    return active() >> (from & 31) & 1 ? found : otherwise;
+    if constexpr (sizeof(T) == 4) {
+        const u32 mask = active(), found = shuffle(mask, as<u32>(value), from);
+        return mask & 1u << (from & 31) ? as<T>(found) : otherwise;
+    } else {
+        const T found = read(value, from);
+        return active() >> (from & 31) & 1 ? found : otherwise;
+    }
 }
 
 // The lane that a DPP control reads, or -1.
@@ -274,6 +279,7 @@ AMD T update_dpp(Old old, T value, int rows, int banks, bool zero) { return dpp<
 #define __syncthreads __amd_syncthreads  // for PTX, clang has this one built in
 AMD void __builtin_amdgcn_s_barrier() { asm volatile("bar.sync 0;" ::: "memory"); }
 AMD void __builtin_amdgcn_wave_barrier() { asm volatile("bar.warp.sync %0;" :: "r"(__amd::active()) : "memory"); }
+AMD void __builtin_amdgcn_endpgm() { asm volatile("exit;" ::: "memory"); }
 template <typename... Spaces>
 AMD void __builtin_amdgcn_fence(int, const char* scope, Spaces...) { __amd::fence(scope); }
 #define AMD_HINT(name) template <typename... Values> AMD void __builtin_amdgcn_##name(Values...) {}
