@@ -139,8 +139,9 @@ def test_models_of_targets():
     assert [model_for_target(target) for target in targets] == expected
 
 
-def test_published_ampere_and_ada_measurements():
-    data = np.load(shared("tensor-core", "ampere-ada.npz"))
+@pytest.mark.parametrize("name", ["ampere-ada.npz", "a2-b200.npz"])
+def test_published_measurements(name):
+    data = np.load(shared("tensor-core", name))
     keys = [key for key in data if ".d_" in key]
     assert len(keys) == 12
     for key in keys:
@@ -149,4 +150,6 @@ def test_published_ampere_and_ada_measurements():
         c, d = (formats.from_float64(data[k], result) for k in (f"{model}.{type}.c", key))
         unit = arithmetic(model, Form("mma", type, type, result, result, a.shape[1]))
         for route in (unit, unit.plain):
-            assert (route(a[:, None], b[..., None], c.reshape(-1, 1, 1)).ravel() == d.ravel()).all()
+            assert (
+                route(a[:, None], b[..., None], c.reshape(-1, 1, 1)).ravel() == d.ravel()
+            ).all(), key
