@@ -240,3 +240,12 @@ def test_an_address_in_an_initial_value_cannot_be_shared():
     module = ptxsplice.parse(HEADER + ".global .u32 a; .global .u64 b = generic(a);")
     with pytest.raises(ptxsplice.Unsupported, match="b starts as the address of a"):
         variables.sharing(module, {module.variables["a"]: 1 << 40})
+
+
+@pytest.mark.nvrtc
+def test_the_whole_way_with_no_file_written_by_hand(runs):
+    folder, port = runs.capture("combine").stored[0].folder, runs.folder / "port"
+    lifted = cli("lift", folder / "kernel.ptx", "--entry", "combine", "--plan", folder, "-o", port)
+    assert (lifted.exit_code, cli("verify", port).exit_code) == (0, 0)
+    report = runs.swap(port, "combine steps", check=True)
+    assert (report.replaced, report.equal, runs.printed) == (1, 1, ["4111", "11"])
