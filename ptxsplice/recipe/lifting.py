@@ -116,6 +116,7 @@ def lift_layer(
         block=block,
         return_space=return_space,
         policy=policy,
+        by_lines=True,
     )
     text = callee_source(layer.abi, language)
     texts = {**layer.texts, layer.source: text, folder / FILE_NAME: support_header()}

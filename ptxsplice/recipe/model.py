@@ -55,7 +55,7 @@ class Cut:
             raise PtxspliceError(
                 f"a recipe cannot cut the region {self.region!r}",
                 hint="name it by phases or by source, as in P7..P12, tail or kernel.py:20..31: "
-                "lines of PTX move with each version, so `scaffold` and `lift` add their digest=",
+                "lines of PTX move with each version, and only `lift` pins them with digest=",
             )
         if (self.callee is not None) + (self.extern is not None) + self.outline != 1:
             raise PtxspliceError(

@@ -106,12 +106,14 @@ def new_layer(
     block: Sequence[int] | None = None,
     return_space: str | None = None,
     policy: str = "dataflow",
+    by_lines: bool = False,
 ) -> NewLayer:
-    """Nothing is written yet."""
+    """Nothing is written yet. With `by_lines`, the region may be lines of PTX."""
     hip = language == "hip"
     planned = plan and _relative(plan, folder)
     function, block = launched_kernel(module, entry, plan, block)
     name = name or "port_" + re.sub(r"[^a-z0-9]+", "_", region.lower())
+    pinned = by_lines and not is_anchored(region)
     source = f"{name}.{'hip' if hip else 'cu'}"
     cut = Cut(
         region,
@@ -121,7 +123,7 @@ def new_layer(
         withhold=list(withhold),
         provide=list(provide),
         return_space=return_space,
-        digest=None if is_anchored(region) else digest_of(resolve(function, region, policy)),
+        digest=digest_of(resolve(function, region, policy)) if pinned else None,
     )
     recipe = Recipe(
         module=_relative(module, folder),
