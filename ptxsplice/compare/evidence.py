@@ -32,7 +32,7 @@ def require_comparable(
             notes += _allow(a, b, "data", "inputs", other_inputs, "inputs")
         else:
             notes.append("A and B have the same inputs, and were launched in different shapes")
-    if _differ(a, b, "model") and "none" not in (a.model, b.model):
+    if a.model and b.model and a.model != b.model:
         notes += _allow(a, b, "model", "arithmetic models", other_model, "model")
     return notes
 

@@ -86,7 +86,8 @@ class Contents:
     @property
     def model(self) -> str | None:
         """The tensor-core arithmetic that produced the data."""
-        return self.evidence.get("model") or None
+        model = self.evidence.get("model")
+        return None if model in ("", "none") else model
 
     @property
     def predates_undefined_marks(self) -> bool:

@@ -150,10 +150,13 @@ def _other_models(contest: Contest, culprit: SiteReport) -> Iterator[str]:
     if not any(finding.kind == "rounding" for finding in culprit.findings):
         return
     for model in _models_giving(contest, found, [culprit.name], replayed=True):
-        if "replay" not in found.evidence and _both_agree(contest, model):
-            yield f"equal under {model}: every bit matches with --model {model} --fresh"
-        else:
+        both = None if "replay" in found.evidence else _both_under(contest, model)
+        if both is None or (both.first and both.first.site == culprit.name):
             yield f"{culprit.name} alone is equal under {model}"
+        elif both.first:
+            yield f"with --model {model} --fresh, the first difference is in {both.first.site}"
+        else:
+            yield f"equal under {model}: every bit matches with --model {model} --fresh"
         return
 
 
@@ -168,12 +171,12 @@ def _models_giving(
                 yield model
 
 
-def _both_agree(contest: Contest, model: str) -> bool:
+def _both_under(contest: Contest, model: str) -> Comparison | None:
     try:
         original, port = (
             contest.rerun(module, list(contest.found.sites), model=model)
             for module in (contest.original.module, contest.port)
         )
     except PtxspliceError:
-        return False
-    return compare(original, port).equal
+        return None
+    return compare(original, port)

@@ -306,3 +306,8 @@ def test_visits_are_counted_for_each_warp():
     early = dump(passes()[:, :, [0, 0, 1, 2]])
     early.sites["P1"].written[:] = a.sites["P1"].written
     only_cause(a, early, "early_probe")
+
+
+def test_two_visits_cannot_show_an_early_probe():
+    found = causes(dump(passes()[:, :, :2]), dump(passes()[:, :, [3, 0]]))
+    assert "early_probe" not in [finding.kind for finding in found]

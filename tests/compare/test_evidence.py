@@ -219,3 +219,8 @@ def test_a_bare_files_zeros_stand_for_what_the_other_side_left_unwritten():
     assert compare(marked, bare)
     bare["P1"][2, 1, 0, 3, 0] = 1
     assert compare(marked, bare).first.lane == 3
+
+
+def test_an_empty_buffer_beside_others_does_not_pass():
+    arrays = {"c": np.ones(2), "d": np.ones(0)}
+    assert [site.status for site in compare(arrays, arrays).sites] == ["equal", "unwritten"]
