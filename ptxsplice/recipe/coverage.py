@@ -41,7 +41,7 @@ _NOUNS = _COUNTED | {
 }
 # Where the first is dropped, saying so of the others adds nothing.
 _IMPLIED = {"barrier": ("block_barrier", "barrier_arrival"), "fence": ("device_fence",)}
-_EFFECTS = ("griddepcontrol", "setmaxnreg", "mbarrier", "clusterlaunchcontrol", "tensormap")
+_EFFECTS = ("griddepcontrol", "mbarrier", "clusterlaunchcontrol", "tensormap")
 _MOST_RANGES = 6
 
 _ByKind = dict[str, frozenset[Instruction]]

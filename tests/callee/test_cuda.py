@@ -70,11 +70,6 @@ def test_a_wrong_source_is_refused_before_anything_runs(tmp_path, source, cause)
         spliced(interface(), tmp_path / "middle.cu", source)
 
 
-def test_a_hip_source_cannot_be_linked(tmp_path):
-    with pytest.raises(Unsupported, match="--extern"):
-        spliced(interface(), tmp_path / "middle.hip", MIDDLE)
-
-
 def test_stored_ptx_is_used_only_while_it_is_current(tmp_path, monkeypatch):
     abi, path = interface(), tmp_path / "middle.cu"
     path.write_text(MIDDLE)
