@@ -133,7 +133,7 @@ class TracedBatch(Batch):
             phase = self.barriers.cluster.completed
             self.trace.sync(events.Arrive, lanes, CLUSTER_BARRIER, phase, True)
         warps = np.broadcast_to(any_lane(lanes), self.shape[:2]).reshape(*self.last_exits.shape, -1)
-        self.last_exits[warps.any(axis=2)] = self.trace.site.number
+        self.last_exits[warps.any(axis=2)] = self.trace.site_number
         super().retire(lanes)
 
     def fault(self, finding: Finding) -> Fault:
