@@ -76,9 +76,9 @@ def atomic(instruction: Instruction, decoder: Decoder, flags: tuple[str, ...] = 
 def _place(
     group: Group, memory: spaces.Memory, offsets: Array, lanes: Array, size: int
 ) -> tuple[Region | None, Array]:
-    """The buffer, or None for shared memory, and offsets that are safe in every lane."""
+    """The buffer, or None for shared memory, and the offsets into it."""
     if isinstance(memory, Region):
-        return memory, np.where(lanes, offsets, 0)
+        return memory, offsets
     return None, group.batch.shared.access(offsets, size, lanes, group.batch.span, "atomic").offsets
 
 

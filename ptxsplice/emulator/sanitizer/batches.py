@@ -16,6 +16,7 @@ from ptxsplice.emulator.memory.journal import Journal
 from ptxsplice.emulator.memory.races import Access
 from ptxsplice.emulator.memory.regions import SLOT_BITS, DeviceMemory, Region
 from ptxsplice.emulator.memory.shared import SharedMemory
+from ptxsplice.emulator.memory.tables import rows_at
 from ptxsplice.emulator.sanitizer import events
 from ptxsplice.emulator.sanitizer.accumulators import AccumulatorWatch
 from ptxsplice.emulator.sanitizer.events import CLUSTER_BARRIER, SHARED, Channel
@@ -24,7 +25,6 @@ from ptxsplice.emulator.sanitizer.sites import Sites
 from ptxsplice.emulator.sanitizer.trace import Trace
 from ptxsplice.emulator.sanitizer.waits import Groups
 from ptxsplice.emulator.values import (
-    EVERY,
     NONE,
     Array,
     Suspect,
@@ -73,30 +73,26 @@ class TracedRegion(Region):
         found = super().load(offsets, dtype, count, mask)
         size = found.itemsize * count
         # Only a load into registers is ever made undefined, and those take any value.
-        return cast(Array, self._trace.load(self._slot, _safe(offsets, mask), size, mask, found))
+        return cast(Array, self._trace.load(self._slot, offsets, size, mask, found))
 
     def store(self, offsets: Array, value: Value, mask: Array) -> None:
         bits, silent, overruled = bits_of(value), NONE, NONE
-        size, safe = bits.itemsize * bits.shape[3], _safe(offsets, mask)
+        size = bits.itemsize * bits.shape[3]
         if self._journal:
             self._journal.save(self, offsets, size, mask)
         if self._trace.judged:
-            silent = as_mask(mask & self._holds(safe, bits))
+            silent = as_mask(mask & self._holds(offsets, bits))
         super().store(offsets, value, mask)
         if self._trace.judged:
-            overruled = as_mask(mask & ~self._holds(safe, bits))
-        self._trace.store(self._slot, safe, size, mask, silent, overruled)
+            overruled = as_mask(mask & ~self._holds(offsets, bits))
+        self._trace.store(self._slot, offsets, size, mask, silent, overruled)
 
     def _holds(self, offsets: Array, bits: Array) -> Array:
         size = bits.itemsize * bits.shape[3]
         words = np.ascontiguousarray(bits).view(f"u{min(size, 8)}")
         rows = self.data.view(words.dtype).reshape(-1, words.shape[3])
-        same = rows.take(offsets // size, axis=0, mode="clip") == words
+        same = rows.take(rows_at(offsets, size), axis=0, mode="clip") == words
         return np.asarray(functools.reduce(np.logical_and, np.moveaxis(same, 3, 0)))
-
-
-def _safe(offsets: Array, mask: Array) -> Array:
-    return offsets if mask is EVERY else np.where(mask, offsets, 0)
 
 
 class TracedBatch(Batch):

@@ -14,7 +14,7 @@ from ptxsplice.emulator.sanitizer.entries import alike
 from ptxsplice.emulator.sanitizer.events import SHARED, Access, Arrive, History, Sync
 from ptxsplice.emulator.sanitizer.flags import Flags, watched_words
 from ptxsplice.emulator.sanitizer.sites import Sites
-from ptxsplice.emulator.values import Array
+from ptxsplice.emulator.values import NONE, Array
 
 
 class Questions(NamedTuple):
@@ -108,35 +108,82 @@ class Causality:
         self, history: History, flags: Flags, questions: Questions, assumed: Assumed
     ) -> Array:
         known, rows = np.zeros(len(questions.time), bool), questions.cluster - history.first
-        events: list[Sync | Access] = [*history.syncs, *history.flags]
+        events: list[Sync | Access] = [*history.syncs]
+        events += (flag for flag in history.flags if flag.memory in self.watched)
         events.sort(key=lambda event: event.time)
-        # Only flags in global memory make one cluster matter to another.
-        alone = self.watched.keys() <= {SHARED}
-        wanted = np.unique(rows).tolist() if alone else range(history.clusters)
-        clusters = {row: ClusterClocks(history, row, assumed) for row in wanted}
+        times = np.array([event.time for event in events], np.int32)
+        moments = list(_by_moment(times, questions.time, rows))
+        takers = list(_takers(history, events, flags, moments))[::-1]
+        clusters: dict[int, ClusterClocks] = {}
         done = 0
+
+        def clocks(row: int) -> ClusterClocks:
+            if row not in clusters:
+                clusters[row] = ClusterClocks(history, row, assumed)
+            return clusters[row]
 
         def advance(count: int) -> None:
             nonlocal done
-            for event in events[done:count]:
-                if isinstance(event, Access):
-                    for row, threads in flags.takers(history, event):
-                        if row in clusters:
-                            flags.apply(event, clusters[row], threads)
-                else:
-                    taking = np.flatnonzero(event.lanes.any(axis=(1, 2))).tolist()
-                    for row in clusters if len(event.lanes) == 1 else clusters.keys() & taking:
-                        clusters[row].apply(event)
+            for event, taking in zip(events[done:count], takers[done:count], strict=True):
+                for row, threads in taking:
+                    if isinstance(event, Access):
+                        flags.apply(event, clocks(row), threads)
+                    else:
+                        clocks(row).apply(event)
             done = count
 
-        times = np.array([event.time for event in events], np.int32)
-        for count, row, asked in _by_moment(times, questions.time, rows):
+        for count, row, asked in moments:
             advance(count)
             _, _, thread, _, source, column, stamp = questions.take(asked)
-            known[asked] = clusters[row].knows(thread, source, column, stamp)
-        if history is not self._histories[-1] and not alone:
+            known[asked] = clocks(row).knows(thread, source, column, stamp)
+        if history is not self._histories[-1]:
             advance(len(events))
         return known
+
+
+def _takers(
+    history: History,
+    events: Sequence[Sync | Access],
+    flags: Flags,
+    moments: Sequence[tuple[int, int, Array]],
+) -> Iterator[list[tuple[int, Array]]]:
+    """For each event from the last, the clusters in which it matters, with a flag's threads.
+
+    Blocks that spin on a flag make most events. Only the last turn of such a loop matters.
+    """
+    asking: dict[int, list[int]] = {}
+    for count, row, _ in moments:
+        asking.setdefault(count, []).append(row)
+    # Of what follows in each cluster: whether anything depends on the cluster's clocks; whether a
+    # barrier of all its threads comes first; and a hash of the read that comes first.
+    needed, met, read_is_met = np.zeros((3, history.clusters), bool)
+    read = np.zeros(history.clusters, np.int64)
+    weights = np.random.default_rng(0).integers(1 << 62, size=history.geometry.threads)
+    for index in range(len(events) - 1, -1, -1):
+        event, depending = events[index], asking.get(index + 1, [])
+        needed[depending], met[depending], read[depending] = True, False, 0
+        if isinstance(event, Sync):
+            taking, whole = needed & event.lanes.any(axis=(1, 2)), history.wholly_met(event)
+            yield [(row, NONE) for row in np.flatnonzero(taking & ~(whole & met)).tolist()]
+            read[taking & ~(whole & read_is_met)] = 0
+            met = np.where(taking, whole, met)
+            continue
+        lanes = flags.lanes(history, event)
+        taking = lanes.any(axis=1)
+        if event.writes:
+            needed |= taking & (event.memory != SHARED)
+            taking &= needed
+            met[taking], read[taking] = False, 0
+        else:
+            cluster, thread = np.nonzero(lanes)
+            offsets = np.broadcast_to(event.offsets, (history.clusters, len(weights) // 32, 32))
+            this = np.full(history.clusters, event.site + 1)
+            np.add.at(
+                this, cluster, (offsets[cluster, thread >> 5, thread & 31] + 1) * weights[thread]
+            )
+            taking &= needed & (this != read)
+            read[taking], read_is_met[taking] = this[taking], met[taking]
+        yield [(row, np.flatnonzero(lanes[row])) for row in np.flatnonzero(taking).tolist()]
 
 
 def _by_moment(events: Array, times: Array, rows: Array) -> Iterator[tuple[int, int, Array]]:

@@ -65,37 +65,52 @@ def spread(array: Array, shape: tuple[int, ...]) -> Array:
     return whole.reshape(-1)
 
 
-class _Rows:
-    """Picks the rows of a part out of each of its access's arrays."""
+class Picker:
+    """Picks the items of a part out of each of its access's arrays."""
 
     def __init__(self, part: Part) -> None:
-        self._clusters = part.clusters
-        count = part.history.clusters if part.clusters is None else len(part.clusters)
-        self._shape = count, *shape_of(part.access)
+        mask, every = part.mask, part.history.clusters
+        self.clusters = np.arange(every) if part.clusters is None else part.clusters
+        if len(mask) > 1:
+            self.clusters = self.clusters[mask.any(axis=(1, 2))[self.clusters]]
+        self._some = len(self.clusters) < every
+        self._shape = len(self.clusters), *shape_of(part.access)
         self.items = self._shape[1] * self._shape[2]
-        self._all = part.mask is EVERY
-        if self._all:
-            self.places: Array = np.arange(count * self.items)
-        else:
-            self.places = self._spread(part.mask).nonzero()[0]
+        self._places = (
+            None if mask is EVERY else spread(self._chosen(mask), self._shape).nonzero()[0]
+        )
+        self.length = len(self.clusters) * self.items if self._places is None else len(self._places)
+
+    def places(self) -> Array:
+        """Of each item, counted through all clusters of the batch."""
+        places = np.arange(self.length) if self._places is None else self._places
+        if not self._some:
+            return places
+        if len(self.clusters) == 1:
+            return np.asarray(places + self.clusters[0] * self.items)
+        return np.asarray(self.clusters[places // self.items] * self.items + places % self.items)
 
     def of(self, array: Array) -> Array:
-        return self._spread(array) if self._all else self._spread(array)[self.places]
+        return self.of_chosen(self._chosen(array))
 
-    def _spread(self, array: Array) -> Array:
-        chosen = array if self._clusters is None or len(array) == 1 else array[self._clusters]
-        return spread(chosen, self._shape)
+    def of_chosen(self, array: Array) -> Array:
+        """Of an array over only the clusters that take part."""
+        flat = spread(array, self._shape)
+        return flat if self._places is None else flat[self._places]
+
+    def _chosen(self, array: Array) -> Array:
+        return array[self.clusters] if self._some and len(array) > 1 else array
 
 
 def windows(parts: Iterable[Part], rows: list[int]) -> Iterator[Entries]:
     """The parts in order, as tables of about `rows[0]` rows, which the reader may change."""
-    held: list[tuple[Part, _Rows]] = []
+    held: list[tuple[Part, Picker]] = []
     length = 0
     for part in parts:
-        picker = _Rows(part)
-        if len(picker.places):
+        picker = Picker(part)
+        if picker.length:
             held.append((part, picker))
-            length += len(picker.places)
+            length += picker.length
         if length >= rows[0]:
             yield _table(held)
             held, length = [], 0
@@ -103,8 +118,8 @@ def windows(parts: Iterable[Part], rows: list[int]) -> Iterator[Entries]:
         yield _table(held)
 
 
-def _table(held: Sequence[tuple[Part, _Rows]]) -> Entries:
-    lengths = np.array([len(rows.places) for _, rows in held])
+def _table(held: Sequence[tuple[Part, Picker]]) -> Entries:
+    lengths = np.array([rows.length for _, rows in held])
     constants = np.array(
         [
             (
@@ -118,17 +133,15 @@ def _table(held: Sequence[tuple[Part, _Rows]]) -> Entries:
     batch, time, site, memory, role, size, channel, first, items = (
         column.repeat(lengths) for column in constants.T
     )
-    places = np.concatenate([rows.places for _, rows in held], dtype=np.int32)
+    places = np.concatenate([rows.places() for _, rows in held], dtype=np.int32)
     cluster = places // items
     item = places - cluster * items
-    if (clusters := held[0][0].clusters) is not None:
-        cluster = clusters[cluster]
     thread = np.concatenate([rows.of(part.access.threads) for part, rows in held], dtype=np.int32)
     address = np.concatenate([rows.of(part.access.offsets) for part, rows in held], dtype=np.int64)
     column, stamp = channel + thread, time.copy()
     silent, overruled = np.zeros((2, len(time)), bool)
     for (part, rows), end in zip(held, lengths.cumsum().tolist(), strict=True):
-        access, place = part.access, slice(end - len(rows.places), end)
+        access, place = part.access, slice(end - rows.length, end)
         if access.columns is not None:
             column[place] = rows.of(access.columns)
         if access.stamps is not None:

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from ptxsplice.emulator.values import NONE, Array
 
 SHARED = 0  # as `Access.memory`; any other number is a region's slot
@@ -76,6 +78,10 @@ class Access:
     # Of a write: where memory held its value already, and where another lane's value stayed.
     silent: Array = field(default_factory=lambda: NONE)
     overruled: Array = field(default_factory=lambda: NONE)
+
+    @property
+    def writes(self) -> bool:
+        return self.role >= Role.STRONG_WRITE
 
     @property
     def is_strong(self) -> bool:
@@ -193,3 +199,11 @@ class History:
     @property
     def columns(self) -> int:
         return self.geometry.thread_columns + len(self.mbarriers)
+
+    def wholly_met(self, event: Sync) -> Array:
+        """The clusters in which an event is a barrier of all their threads."""
+        if not isinstance(event, Meet) or self.geometry.cluster_blocks > 1:
+            return NONE[0, 0]
+        return np.asarray(
+            (event.lanes | event.exited).all(axis=(1, 2)) & event.lanes.any(axis=(1, 2))
+        )

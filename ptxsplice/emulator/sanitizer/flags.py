@@ -65,18 +65,11 @@ class Flags:
         scopes |= {e.scope for history in histories for e in history.syncs if isinstance(e, Fence)}
         self._scopes = [Scope.DEVICE] if assumed.wide_scopes else sorted(scopes)
         lanes = (
-            np.count_nonzero(self._lanes(history, access))
+            np.count_nonzero(self.lanes(history, access))
             for history, access in accesses
             if access.role == Role.STRONG_WRITE
         )
         self._singly = sum(lanes) <= _MOST_SINGLE_LANES
-
-    def takers(self, history: History, access: Access) -> Iterator[tuple[int, Array]]:
-        """The clusters in which an access touches a watched word, each with those threads."""
-        if access.memory in self._watched:
-            lanes = self._lanes(history, access)
-            for row in np.flatnonzero(lanes.any(axis=1)).tolist():
-                yield row, np.flatnonzero(lanes[row])
 
     def apply(self, access: Access, clocks: ClusterClocks, threads: Array) -> None:
         site, words = self._sites[access.site], clocks.mine(access.offsets)[threads] // _WORD
@@ -102,8 +95,8 @@ class Flags:
                         value.writer = clocks.home, thread
                 self._write(access, clocks, lanes, values, audiences)
 
-    def _lanes(self, history: History, access: Access) -> Array:
-        """[cluster, thread]"""
+    def lanes(self, history: History, access: Access) -> Array:
+        """[cluster, thread]: where an access touches a watched word."""
         words = access.offsets[..., None] // _WORD + np.arange(-(-access.size // _WORD))
         watched = self._watched[access.memory]
         nearest = watched[np.minimum(np.searchsorted(watched, words), len(watched) - 1)]

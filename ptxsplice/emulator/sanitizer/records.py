@@ -13,7 +13,7 @@ from ptxsplice.emulator.batch import Launch
 from ptxsplice.emulator.clusters import ClusterExtents
 from ptxsplice.emulator.findings import Finding, Undefined
 from ptxsplice.emulator.memory.journal import Journal
-from ptxsplice.emulator.sanitizer import lifetimes
+from ptxsplice.emulator.sanitizer import contested, lifetimes
 from ptxsplice.emulator.sanitizer.batches import TracedBatch
 from ptxsplice.emulator.sanitizer.causality import Barriers
 from ptxsplice.emulator.sanitizer.entries import Part
@@ -139,7 +139,8 @@ class Recorder:
         record.models = alike_in_shared(history, accesses, barriers)
         models, members = np.unique(record.models, return_counts=True)
         parts = [Part(index, history, access, models, access.mask) for access in accesses]
-        found = list(Judge(self.sites, history.geometry).hazards(parts, barriers.answer))
+        sifted = contested.in_shared(parts, history, self.sites) if len(models) > 1 else parts
+        found = list(Judge(self.sites, history.geometry).hazards(sifted, barriers.answer))
         exits = None if record.stopped else batch.last_exits
         found += lifetimes.hazards(history, parts, barriers, exits)
         for hazards in found:

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptxsplice.emulator.sanitizer import cures
+from ptxsplice.emulator.sanitizer import contested, cures
 from ptxsplice.emulator.sanitizer.causality import Barriers, Causality, Questions
-from ptxsplice.emulator.sanitizer.contested import contested
 from ptxsplice.emulator.sanitizer.entries import Entries, Part
 from ptxsplice.emulator.sanitizer.events import SHARED, Role
 from ptxsplice.emulator.sanitizer.hazards import Cause, Hazards, Judge, joined_hazards
@@ -87,7 +86,7 @@ def _in_buffers(recorder: Recorder, records: Sequence[Record], judge: Judge) -> 
                 known[rows] = barriers[batch].answer(questions.take(rows))
             return known
 
-        yield from judge.hazards(contested(parts, size, recorder.sites), answer)
+        yield from judge.hazards(contested.in_buffer(parts, size, recorder.sites), answer)
 
 
 def _by_lines(hazards: Hazards, recorder: Recorder, judge: Judge) -> Iterator[Array]:
