@@ -84,7 +84,7 @@ def _within_rounding(contest: Contest, free: Comparison, read: Reader) -> Compar
         for site in free.sites:
             site.rounding = Rounding(True, math.inf) if site.passed else None
         return free
-    found, sites = contest.found, None
+    expected, found, sites = contest.expected, contest.found, None
     launches = launches_of(contest.plan, contest.original)
     blocks = max(math.prod(launch.grid) for launch in launches)
     if "replay" in found.evidence:
@@ -93,12 +93,14 @@ def _within_rounding(contest: Contest, free: Comparison, read: Reader) -> Compar
         whole = contest.rerun(contest.port, None, blocks="all", backend=found.evidence["backend"])
         probed = {name: site for name, site in whole.sites.items() if site.mask.any()}
         found = replace(whole, sites=probed, outputs=found.outputs)
+        own = contest.rerun(contest.original.module, list(probed), blocks="all")
+        expected = replace(own, outputs=expected.outputs)
     port = contest.port.functions[contest.original.name]
     judged = judge_rounding(
         contest.plan,
         contest.original,
         port,
-        contest.expected,
+        expected,
         found,
         policy=contest.policy,
         sites=sites,

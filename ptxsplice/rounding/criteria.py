@@ -49,10 +49,15 @@ def excesses(room: Allowance) -> Iterator[Excess]:
 
 
 def resolution(room: Allowance) -> float | None:
-    """The least error in the scale of the whole site that is sure to fail."""
+    """The least error in the scale of the whole site that would fail."""
     sums, part = _Sums(room), next(iter(room.parts.values()))
+    chosen = room.judged & (part != 0)
+    if not chosen.any():
+        return None
+    # Most elements of a coarse type, such as an integer, may not move at all.
+    least = float(np.median(room.bound[chosen] / np.abs(part[chosen])))
     size = float((sums.weights * part * part).sum())
-    return float(sums.test(part, _ALL)[1].sum()) / size if size else None
+    return min(least, float(sums.test(part, _ALL)[1].sum()) / size) if size else least
 
 
 def _excess(error: Array, bound: Array, where: str) -> Excess:

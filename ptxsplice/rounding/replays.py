@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.phases import find_phases, op_of
 from ptxsplice.dump import Dump, Site
 from ptxsplice.ir.model import Function
+from ptxsplice.ir.operands import Immediate
 from ptxsplice.numerics.formats import Array
 from ptxsplice.oracle.probed_run import Probed, launches_of
 from ptxsplice.plan import Plan
 from ptxsplice.probes.buffer_reading import Words
+from ptxsplice.probes.points import Point
 from ptxsplice.probes.sites import ProbeSite, Sites
 from ptxsplice.rounding.jitter import Jitter
 from ptxsplice.session import Result, Session
@@ -125,3 +128,23 @@ def _same(site: Site, base: Site) -> bool:
     """A run that took another path says nothing about this one's rounding."""
     same_path = site.data.shape == base.data.shape and np.array_equal(site.mask, base.mask)
     return not same_path or site.data.tobytes() == base.data.tobytes()
+
+
+def copied_phases(sites: Sequence[ProbeSite]) -> list[str]:
+    """The phases whose probe is given values that the port does not go on to use."""
+    return [
+        site.name
+        for site in sites
+        if any(_is_dead_end(point) for part in site.parts for point in part.points)
+    ]
+
+
+def _is_dead_end(point: Point) -> bool:
+    facts = flow(point.function)
+    if not point.function.module.text.startswith("//", point.offset):
+        return False  # the original's own mma, not a marker
+    index = next((i.index for i in facts.instructions if i.start >= point.offset), None)
+    registers = () if index is None else facts.liveness.before(index)
+    live = {(register.declaration, register.name) for register in registers}
+    held = [read.value for read in point.reads if not isinstance(read.value, Immediate)]
+    return not any((register.declaration, register.name) in live for register in held)

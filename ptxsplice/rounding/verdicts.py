@@ -8,30 +8,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from ptxsplice.analysis.flow import flow
 from ptxsplice.compare.comparison import Comparison, compare_opened
 from ptxsplice.compare.pair import Mask, Pair
-from ptxsplice.compare.results import Finding, Rounding, SiteReport
+from ptxsplice.compare.results import Rounding, SiteReport
 from ptxsplice.compare.undefined import with_undefined
 from ptxsplice.dump import Dump, Site
 from ptxsplice.ir.model import Function
-from ptxsplice.ir.operands import Immediate
 from ptxsplice.numerics import formats
 from ptxsplice.numerics.formats import Array
 from ptxsplice.plan import Plan
-from ptxsplice.probes.points import Point
-from ptxsplice.probes.sites import ProbeSite, Sites
-from ptxsplice.rounding import allowance, criteria
+from ptxsplice.probes.sites import Sites
+from ptxsplice.rounding import allowance, criteria, wording
 from ptxsplice.rounding.allowance import Allowance, View
-from ptxsplice.rounding.replays import Reader, Replays
+from ptxsplice.rounding.replays import Reader, Replays, copied_phases
 from ptxsplice.session import Session
 
 _PAIRS = (2, 4, 8, 16)  # of disturbed runs; more are made only while they could change a verdict
 _NEAR = 0.5  # a margin
 _FEW = 256  # elements: what one or two operands reach
 _CHUNK_WORDS = 1 << 19
-_BLUNT = 0.03  # a resolution above this gets a note
-_BLIND = 0.25  # and above this, a pass would mean nothing
+_BLIND = 0.25  # with a resolution above this, a pass would mean nothing
+_NO_ERROR = criteria.Excess(0.0, "", np.zeros((), bool))
 
 
 def _outputs(session: Session) -> Mapping[str, Array]:
@@ -71,8 +68,8 @@ def judge_rounding(
         if culprit is None or not tester.may_change(culprit):
             break
     for site in comparison.sites:
-        _explain(site, replays.inherits(site.name))
-    notes = [*comparison.notes, *_remarks(comparison, replays.unreplayed)]
+        wording.explain(site, replays.inherits(site.name))
+    notes = [*comparison.notes, *wording.remarks(comparison, replays.unreplayed)]
     return replace(comparison, notes=notes, narrowed=sites is not None)
 
 
@@ -125,8 +122,10 @@ class _Tester:
         tests = list(criteria.excesses(room))
         if unbounded.any():
             tests.insert(0, criteria.Excess(math.inf, "a NaN or an infinity", unbounded))
-        failed = [test for test in tests if test.ratio > 1 and (test.failing & differs).any()]
-        worst = failed[0] if failed else max(tests, key=lambda test: test.ratio)
+        # Where the port has the original's own bits, it has not failed.
+        tests = [test for test in tests if test.ratio <= 1 or (test.failing & differs).any()]
+        failed = [test for test in tests if test.ratio > 1]
+        worst = failed[0] if failed else max(tests, key=lambda test: test.ratio, default=_NO_ERROR)
         margin = 1 / worst.ratio if worst.ratio else math.inf
         verdict = Rounding(not failed, margin, worst.where, criteria.resolution(room))
         failing = (worst.failing | unbounded) & differs if failed else np.zeros_like(differs)
@@ -156,68 +155,3 @@ def _may_overflow(view: View, room: Allowance) -> Mask:
     a, b = (np.clip(side, -largest, largest) for side in (view.a, view.b))
     at_the_edge = np.abs(a - b) <= room.bound + largest * 2.0**-form.fraction
     return np.asarray(at_the_edge | (room.peak > largest))
-
-
-def copied_phases(sites: Sequence[ProbeSite]) -> list[str]:
-    """The phases whose probe is given values that the port does not go on to use."""
-    return [
-        site.name
-        for site in sites
-        if any(_is_dead_end(point) for part in site.parts for point in part.points)
-    ]
-
-
-def _is_dead_end(point: Point) -> bool:
-    facts = flow(point.function)
-    if not point.function.module.text.startswith("//", point.offset):
-        return False  # the original's own mma, not a marker
-    index = next((i.index for i in facts.instructions if i.start >= point.offset), None)
-    live = (
-        set() if index is None else {(r.declaration, r.name) for r in facts.liveness.before(index)}
-    )
-    held = [read.value for read in point.reads if not isinstance(read.value, Immediate)]
-    return not any((register.declaration, register.name) in live for register in held)
-
-
-def _explain(site: SiteReport, inherits: bool) -> None:
-    """Put the test's verdict in place of any guess about rounding."""
-    verdict = site.rounding
-    if verdict is None or verdict.explained or site.problem:
-        return
-    site.findings = [f for f in site.findings if f.kind != "rounding" or f.certain]
-    if verdict.margin >= 1:
-        site.findings = []
-        site.problem = (
-            f"rounding cannot be told from a mistake here: it could hide an error of "
-            f"{verdict.resolution:.0%}"
-        )
-        return
-    if inherits:
-        site.findings = [finding.likely() for finding in site.findings]
-        site.problem = "it cannot be judged: it may only inherit an unprobed phase's rounding"
-        return
-    times = f"{1 / verdict.margin:.3g} times what" if verdict.margin else "more than"
-    finding = Finding(
-        "beyond_rounding",
-        f"Beyond rounding: the error of {verdict.where} is {times} rounding can do. Look in "
-        + (
-            f"{site.name} and in the code that makes its operands."
-            if site.first and site.first.visit is not None
-            else "the code that computes this output from the phases' results."
-        ),
-    )
-    site.findings.insert(0, finding)
-
-
-def _remarks(comparison: Comparison, unprobed: Sequence[str]) -> list[str]:
-    notes = [
-        f"{site.name} is judged loosely: it could hide an error of {site.rounding.resolution:.0%}"
-        for site in comparison.sites
-        if site.passed and site.rounding and (site.rounding.resolution or 0) > _BLUNT
-    ]
-    if unprobed and not comparison.equal:
-        notes.append(
-            f"{', '.join(unprobed)} could not be replayed; call each phase's probe once a pass, "
-            "so that its rounding is kept apart from what follows"
-        )
-    return notes

@@ -165,6 +165,7 @@ def test_a_partial_dump_is_compared_in_its_own_blocks():
 
     whole, wrong = dump(passes(), outputs="whole"), passes()
     assert compare(whole, partial(passes())) and compare(partial(passes()), whole)
+    assert not compare({"P1": whole["P1"]}, partial(passes()))  # which blocks are these?
     wrong[4, 0, 2, 0, 0] += 1
     assert compare(whole, partial(wrong)).first.block == 4
 

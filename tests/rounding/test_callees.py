@@ -7,7 +7,7 @@ import pytest
 
 from ptxsplice import Buffer, Cut, Recipe, save_plan, verify
 from ptxsplice.probes.sites import Sites
-from ptxsplice.rounding.verdicts import copied_phases
+from ptxsplice.rounding.replays import copied_phases
 from tests.oracle import kernels
 
 pytestmark = pytest.mark.nvrtc

@@ -125,8 +125,9 @@ ld.param.u64 %x, [x]; mov.u32 %t, %tid.x; mad.wide.u32 %x, %t, 4, %x; ld.global.
 BODY st.global.f32 [%x], %f1; }"""
 
 
-def scalar(original, port):
-    data = np.random.default_rng(0).uniform(1, 9, 256).astype(np.float32)
+def scalar(original, port, dtype=np.float32, data=None):
+    data = np.random.default_rng(0).uniform(1, 9, 256) if data is None else data
+    data = data.astype(np.float32).view(dtype)
     a, b = (parse(HEADER + SCALAR.replace("BODY", body)) for body in (original, port))
     plan = Plan(a, [Buffer("x", data=data, output=True)], [Launch("k", [1], [256], ["x"])])
     free, found = (archive.opened(run(plan, module=module)) for module in (a, b))
@@ -157,6 +158,19 @@ def test_rounding_by_a_large_constant_is_not_disturbed():
     third = whole + "div.rn.f32 %f1, %f2, 0f40400000;"
     assert scalar(third, whole + "mul.f32 %f1, %f2, 0f3EAAAAAB;")
     assert not scalar(third, "cvt.rzi.f32.f32 %f2, %f0; div.rn.f32 %f1, %f2, 0f40400000;")
+
+
+def test_an_integer_output_may_differ_only_where_it_was_nearly_a_tie():
+    data = np.random.default_rng(0).uniform(1, 9, 256)
+    data[:40] = 7 * (np.arange(40) % 20 + 0.5)
+    whole = " cvt.rni.s32.f32 %t2, %f2; mov.b32 %f1, %t2;"
+    divided, right, wrong = (
+        f".reg .b32 %t2; {code}.rn.f32 %f2, %f0, {number};{whole}"
+        for code, number in (("div", "0f40E00000"), ("mul", "0f3E124926"), ("mul", "0f3E16AC9E"))
+    )
+    result = scalar(divided, right, np.int32, data)
+    assert result.equal and result.sites[0].differing
+    assert not scalar(divided, wrong, np.int32, data)
 
 
 def layer(folder, **changes):
