@@ -13,7 +13,6 @@ class Roles:
 
     def __init__(self, cfg: Cfg) -> None:
         self._cfg = cfg
-        self._reach: dict[Block, set[Block]] = {}
         marks = {cfg.block_at[i.index] for i in cfg.instructions if i.opcode.name == "setmaxnreg"}
         self.specialised = bool(marks)
         self._marks = marks
@@ -39,11 +38,16 @@ class Roles:
 
     def reaches(self, source: Block, target: Block) -> bool:
         """Whether a warp that has run `source` may go on to `target`, or they are the same."""
-        if source not in self._reach:
-            found, work = {source}, [source]
-            for block in work:
-                fresh = [each for each in self.successors(block) if each not in found]
-                found.update(fresh)
-                work += fresh
-            self._reach[source] = found
-        return target in self._reach[source]
+        return bool(self._reach[source.index] >> target.index & 1)
+
+    @cached_property
+    def _reach(self) -> list[int]:
+        """By block index, a bit for each block that it reaches."""
+        reach = [1 << block.index for block in self._cfg.blocks]
+        edges = [(b.index, s.index) for b in reversed(self._cfg.order) for s in self.successors(b)]
+        while True:
+            before = reach.copy()
+            for source, target in edges:
+                reach[source] |= reach[target]
+            if reach == before:
+                return reach

@@ -108,6 +108,7 @@ def _holds_sums(flow: Flow, values: list[Value]) -> bool:
         if isinstance(source, Value):
             if source.instruction and "mma" in source.instruction.operation.name.rpartition(".")[2]:
                 return True
-            work += [each for each in flow.reaching.inputs(source) if each not in seen]
-            seen.update(work)
+            fresh = set(flow.reaching.inputs(source)) - seen
+            seen |= fresh
+            work += fresh
     return False

@@ -67,9 +67,7 @@ class OriginFinder:
         if made := self._staging.mapped(access):
             return tuple(sorted({each for use in made for each in self._pointers.of(*use)}))
         scratch = (
-            self._pointers.of(each.index, each.operands[0])
-            for each in self._flow.instructions
-            if each.opcode.name == "tensormap"
+            self._pointers.of(each.index, each.operands[0]) for each in self._staging.map_makers
         )
         return () if any(set(own) & set(each) for each in scratch) else own
 

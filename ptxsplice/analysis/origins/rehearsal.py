@@ -55,6 +55,7 @@ class Rehearsal:
         self._code: dict[Block, list[Instruction]] = {}
         for index in sorted(self._needed() | watched.keys()):
             self._code.setdefault(self._cfg.block_at[index], []).append(flow.instructions[index])
+        self._homes = {self._cfg.block_at[index] for index in watched}
         self._arriving = {self._cfg.entry: _State((1 << prod(block)) - 1, {})}
         self._leaving: set[Loop] = set()  # in their last pass, so that every exit is taken
         self._guessed: set[Loop] = set()  # left on a condition that is not known
@@ -97,7 +98,7 @@ class Rehearsal:
     def _run_loop(self, loop: Loop) -> None:
         position = self._cfg.position
         blocks = sorted(loop.blocks, key=lambda block: position[block.first])
-        homes = {self._cfg.block_at[index] for index in self._watched} & loop.blocks
+        homes = self._homes & loop.blocks
         most = _MOST_PASSES if homes else 1
         if any(self._cfg.loop_of(home) is not loop for home in homes):
             most = _OUTER_PASSES

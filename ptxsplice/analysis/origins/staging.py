@@ -8,7 +8,7 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from ptxsplice.analysis.cfg import Block
+from ptxsplice.analysis.cfg import Block, Loop
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.numbering import items
 from ptxsplice.analysis.origins.model import Use
@@ -25,6 +25,7 @@ Read = tuple[int, int]  # an instruction, and 0; or a wgmma, and 0 for A or 1 fo
 _SPACE = 1 << 19  # bytes; more than any block has
 _EVERYWHERE: Words = (1 << _SPACE // 4) - 1
 _LEAST_BOX = 128  # bytes between the starts of two tensor copies
+_WRITES_BACK = 2048
 _LOADS = ("ld", "ldmatrix", "wmma.load")
 _STORES = ("st", "stmatrix", "wmma.store", "st.async", "atom", "red")
 _COPIES = ("cp.async", "cp.async.bulk", "cp.async.bulk.tensor", "cp.reduce.async.bulk")
@@ -61,8 +62,11 @@ class Staging:
 
     def mapped(self, copy: Instruction) -> list[Use] | None:
         """The addresses that the kernel itself put into a tensor copy's map, if any."""
-        builds = any(each.opcode.name == "tensormap" for each in self._flow.instructions)
-        return self._timelines[-1].mapped.get(copy.index) if builds else None
+        return self._timelines[-1].mapped.get(copy.index) if self.map_makers else None
+
+    @cached_property
+    def map_makers(self) -> list[Instruction]:
+        return [each for each in self._flow.instructions if each.opcode.name == "tensormap"]
 
     @cached_property
     def _timelines(self) -> list[_Timeline]:
@@ -138,6 +142,13 @@ class _Timeline:
         found = (each for times in writes.values() for each in self._accesses(times, 0))
         self._writes = sorted(found, key=lambda write: write.time)
         self._times = [write.time for write in self._writes]
+        self._by_threads: dict[Threads, list[_Access]] = {}
+        for write in self._writes:
+            self._by_threads.setdefault(write.threads, []).append(write)
+        self._cut_short: dict[int, list[tuple[Loop, int]]] = {}  # by time: runs, and their starts
+        for loop, run in rehearsal.cut_short:
+            for time in run:
+                self._cut_short.setdefault(time, []).append((loop, run.start))
         self._follow_maps()
 
     def writers(self, reads: list[Read]) -> Writers:
@@ -155,7 +166,8 @@ class _Timeline:
     def _last_writes(self, read: _Access) -> list[_Access]:
         roles, found, open_words = self._roles, [], read.words
         beside = self._beside(read)
-        for write in reversed(self._writes[: bisect_right(self._times, read.time)]):
+        stop = bisect_right(self._times, read.time)
+        for write in reversed(self._writes[max(0, stop - _WRITES_BACK) : stop]):
             if not write.words & open_words or not roles.reaches(write.block, read.block):
                 continue
             # What was there before the warps parted is what the other warps overwrite.
@@ -166,9 +178,10 @@ class _Timeline:
                 open_words &= ~write.words
             if not open_words:
                 break
-        for loop, times in self._rehearsal.cut_short:  # its other passes would write the rest
-            if read.block not in loop.blocks and any(write.time in times for write in found):
-                found = [write for write in found if write.time >= times.start]
+        # A loop that was cut short would have overwritten the rest in its other passes.
+        runs = (run for write in found for run in self._cut_short.get(write.time, ()))
+        since = max((start for loop, start in runs if read.block not in loop.blocks), default=0)
+        found = [write for write in found if write.time >= since]
         return found + beside
 
     def _beside(self, read: _Access) -> list[_Access]:
@@ -176,9 +189,10 @@ class _Timeline:
         roles, instructions = self._roles, self._flow.instructions
         found = [
             write
-            for write in self._writes
-            if (roles.specialised or roles.dispatch_loops or not write.threads & read.threads)
-            and write.words & read.words
+            for threads, writes in self._by_threads.items()
+            if roles.specialised or roles.dispatch_loops or not threads & read.threads
+            for write in writes
+            if write.words & read.words
             and not roles.reaches(write.block, read.block)
             and not roles.reaches(read.block, write.block)
         ]
