@@ -14,6 +14,7 @@ from ptxsplice.capture.reports import LaunchDifference
 from ptxsplice.capture.snapshot import Snapshot, Stretch
 from ptxsplice.capture.usage import Usage
 from ptxsplice.compare import Tolerance
+from ptxsplice.numerics import formats
 from ptxsplice.plan import elements
 from ptxsplice.plan.device import Bytes
 from ptxsplice.plan.memory import IMAGE_ELEMENTS
@@ -58,6 +59,8 @@ class Check:
         first, *others = mismatches
         message = first.describe("from the original", "from the replacement")
         message += f"; also in {', '.join(each.name for each in others)}" * bool(others)
+        if not (self._tolerance.exact or formats.is_float(first.type)):
+            message += f"; no tolerance applies, since {first.name} is not known to hold floats"
         self._snapshot.restore(driver, found, self._before)
         cause = None
         try:

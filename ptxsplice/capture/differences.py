@@ -19,6 +19,7 @@ EXACT = Tolerance()
 @dataclass(frozen=True)
 class Mismatch:
     name: str
+    type: str
     first: int  # the index of an element
     count: int  # of elements that differ
     expected: str  # the first one's values
@@ -48,7 +49,9 @@ def mismatch(
         if not (report.failing and report.first and report.first.index):
             return None
         first, count = int(places[report.first.index[0]]), report.failing
-    return Mismatch(name, first, count, *(_shown(each[first : first + 1], type) for each in sides))
+    return Mismatch(
+        name, type, first, count, *(_shown(each[first : first + 1], type) for each in sides)
+    )
 
 
 def _shown(bits: formats.Array, type: str) -> str:

@@ -98,7 +98,7 @@ class Snapshot:
 def take(
     driver: Driver, launch: LiveLaunch, usages: Sequence[Usage], *, for_a_plan: bool
 ) -> Snapshot:
-    """`usages` are of the kernels that will run. A plan needs textures and tensor maps too."""
+    """`usages` are of the kernels that will run. Only a plan needs textures."""
     taker = _Taker(driver, for_a_plan)
     for data in launch.arguments(driver.agent, driver.parameters(launch.loaded.function)):
         array = np.frombuffer(data, np.uint8)
@@ -106,7 +106,7 @@ def take(
     for usage in usages:
         taker.add_variables(launch.loaded.module, usage)
         taker.add_pictures(usage)
-    taker.follow_pointers(for_a_plan and any(each.uses_tensor_maps for each in usages))
+    taker.follow_pointers(any(each.uses_tensor_maps for each in usages))
     return taker.snapshot
 
 

@@ -82,6 +82,16 @@ def test_a_tolerance_passes_small_differences(stand_in):
     assert (result.exit_code, "5 launches: 2 equal" in result.stderr) == (0, True)
 
 
+def test_a_tolerance_is_only_for_known_floats(stand_in):
+    wide = ptxsplice.Tolerance(atol=1e9)
+    assert stand_in.swap(stand_in.changed(), "tiles", check=True, tolerance=wide).exit_code == 0
+    untyped = stand_in.changed(
+        ("st.global.f32", "st.global.b32"), ("ld.global.f32", "ld.global.b32")
+    )
+    report = stand_in.swap(untyped, "steps", check=True, tolerance=wide, image="kernels.cubin")
+    assert "not known to hold floats" in report.differences[0].message
+
+
 def test_a_capture_that_was_edited_in_place(stand_in):
     folder = stand_in.capture("steps").stored[0].folder
     stand_in.changed().replace(folder / "kernel.ptx")
