@@ -132,16 +132,21 @@ def _table(comparison: Outcome, every_site: bool) -> list[str]:
 
 def _rounding_rows(comparison: Outcome) -> list[list[str]]:
     rows = [["site", "result", "differing", "largest error", "margin", "resolution", "PSNR"]]
-    for plain, group in groupby(comparison.sites, lambda s: s.status == "equal" and not s.psnr):
+    assert comparison.unreplayed is not None
+    inherited = {site.name for site in comparison.unreplayed.sites if site.differing}
+
+    def result(site: SiteReport) -> str:
+        return site.status + " when replayed" * (site.status == "equal" and site.name in inherited)
+
+    for (status, _), group in groupby(comparison.sites, lambda s: (result(s), s.psnr)):
         sites = list(group)
-        if plain:
-            rows.append([_span(sites), "equal", *[""] * 5])
+        if sites[0].status == "equal":
+            rows.append([_span(sites), status, *[""] * 4, psnr(sites[0])])
             continue
         for site in sites:
-            name, status, differing, _, error, _ = _row(site)
-            rows.append(
-                [name, status, differing, error, margin(site), resolution(site), psnr(site)]
-            )
+            name, _, differing, _, error, _ = _row(site)
+            figures = margin(site), resolution(site), psnr(site)
+            rows.append([name, status, differing, error, *figures])
     return rows
 
 

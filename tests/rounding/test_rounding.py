@@ -194,6 +194,7 @@ def test_verify_says_rounding_only_where_the_test_shows_it(tmp_path):
     assert passed.to_json()["would_pass"] and passed.to_json()["sites"][-1]["psnr"] > 60
     assert not failed and not re.search("Rounding only|would pass|--atol", str(failed))
     assert (failed.to_json()["first"]["site"], failed.to_json()["would_pass"]) == ("P2", None)
+    assert re.search(r"out +equal when replayed +[\d.]+ dB", str(failed))
     failed.write_html(tmp_path / "page.html")
     assert "Beyond rounding" in (tmp_path / "page.html").read_text()
 
