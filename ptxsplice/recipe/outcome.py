@@ -33,6 +33,8 @@ class _Watching(Protocol):
 
     def written(self, address: int, size: int) -> Flags: ...
 
+    def loaded(self, address: int, size: int) -> Flags: ...
+
 
 class Contents(NamedTuple):
     """One buffer, resident, image or module variable."""
@@ -52,6 +54,7 @@ class Outcome:
     memory: dict[str, Contents]
     evidence: Evidence
     places: dict[str, tuple[int, int]]  # the address and size of each buffer
+    rereads: bool  # it is known to have loaded bytes of a buffer that it also stored
     seen: Seen
     earlier: list[dict[str, bytes]]  # a digest of each memory after every launch but the last
 
@@ -136,7 +139,13 @@ class Runner(NamedTuple):
                 after = before[name] if _same(after, before[name]) else after
                 memory[name] = Contents(type, before[name], after, self._stored(session, name))
             places = {b.name: (session.address(b.name), b.size) for b in session.plan.buffers}
-            return Outcome(memory, session.evidence(), places, tally.read(session.device), earlier)
+            device = session.device
+            rereads = isinstance(device, _Watching) and any(
+                (device.written(*place) & device.loaded(*place)).any() for place in places.values()
+            )
+            return Outcome(
+                memory, session.evidence(), places, rereads, tally.read(session.device), earlier
+            )
 
     def arrays(self, session: Session) -> Iterator[tuple[str, str, Array]]:
         """Each resident in its own type, and so each buffer without its residents."""

@@ -19,7 +19,8 @@ from ptxsplice.oracle.control import is_worth_a_process
 from ptxsplice.oracle.probed_run import launches_of
 from ptxsplice.recipe import reference
 from ptxsplice.recipe.anchors import open_kernel
-from ptxsplice.recipe.coverage import Dropped
+from ptxsplice.recipe.coverage import Dropped, is_ordering
+from ptxsplice.recipe.hazards import added_hazards
 from ptxsplice.recipe.loading import Layer, load_recipe
 from ptxsplice.recipe.operand_probes import blame_operands
 from ptxsplice.recipe.outcome import Outcome
@@ -43,6 +44,7 @@ class _Findings:
     gaps: list[str] = field(default_factory=list)
     dropped: list[Dropped] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # what fails whatever the data, and why
+    may_race: bool = False
     overwritten: dict[str, str] = field(default_factory=dict)  # the same, unless within a tolerance
 
 
@@ -57,6 +59,7 @@ def verify(
     fresh: bool = False,
     blocks: str | None = None,
     strict: bool = False,
+    sanitize: bool = False,
     tolerance: Tolerance = _EXACT,
     other_model: bool = False,
     rounding: bool = False,
@@ -66,7 +69,8 @@ def verify(
     `model` defaults to the dump's. `phase` replays those phases alone, each from the original's
     recorded results. `fresh` runs the original now in place of reading a dump, and probes `blocks`.
     With `strict`, whatever is not checked and any dropped duty is a failure. With `rounding`, a
-    difference passes if rounding alone explains it.
+    difference passes if rounding alone explains it. `sanitize` looks for races that the splice
+    adds even where nothing suggests one.
     """
     if rounding and not tolerance.exact:
         raise PtxspliceError("--rounding finds its own bounds", hint="leave the tolerance out")
@@ -97,6 +101,10 @@ def verify(
     else:
         stale, findings = None, _run(trial, wanted, replay=bool(phase))
         _require_alike(findings.expected, findings.found, other_model)
+        if sanitize or (findings.may_race and backend.lower() == "cpu"):
+            hazards = added_hazards(plan, spliced, findings.found.model)
+            findings.failures |= hazards.failures
+            findings.gaps += hazards.gaps
         comparison = _judged(trial, findings, tolerance, strict, rounding)
         blame_operands(trial, findings.expected, comparison, replay=bool(phase))
     return Verification(
@@ -218,6 +226,9 @@ def _run_whole(trial: Trial, expected: Dump, phases: Sequence[Phase]) -> _Findin
             why = f"no launch of {trial.plan.name} runs {trial.spliced.original.name}"
         findings.failures |= {each.title: why for each in trial.coverage.unreached(original.seen)}
         findings.gaps += trial.coverage.idle_code(original.seen)
+        # A plain run finds races in shared memory only.
+        findings.may_race = port is not None and port.rereads and trial.coverage.synchronises
+        findings.may_race |= any(is_ordering(each.kind) for each in findings.dropped)
     elif refusal:
         findings.gaps.append(
             "whether all the replaced code is reached, and memory that is no output: the original "
@@ -271,7 +282,7 @@ def _judged(
         reference.require_sound(found)
     if comparison.equal and all(_is_blank(each, found) for each in comparison.sites):
         failures["the results"] = "all are zeros or NaN, which proves nothing; give the plan inputs"
-    if tolerance.exact:
+    if tolerance.exact and not rounding:
         failures |= {f"{name} in between": why for name, why in findings.overwritten.items()}
     else:
         findings.gaps += (f"{name}: {why}" for name, why in findings.overwritten.items())
@@ -282,9 +293,9 @@ def _judged(
     if failed and set(failed) <= found.outputs.keys() - {each.name for each in trial.plan.outputs}:
         listed = ", ".join(f'"{name.removeprefix(".global ")}"' for name in failed)
         notes.append(f"only memory that is no output differs; ignore=[{listed}] leaves it out")
-    vetoes = [SiteReport(name, "missing", why) for name, why in failures.items()]
-    first = comparison.first or next((Difference(each.name) for each in vetoes), None)
-    return replace(comparison, sites=comparison.sites + vetoes, first=first, notes=notes)
+    objections = comparison.objections + [f"{name}: {why}" for name, why in failures.items()]
+    first = comparison.first or next(map(Difference, failures), None)
+    return replace(comparison, objections=objections, first=first, notes=notes)
 
 
 def _is_blank(report: SiteReport, found: Dump) -> bool:

@@ -413,3 +413,33 @@ def test_a_dump_that_lacks_an_output_cannot_stand_in_for_the_original(tmp_path):
     partial.select(["P1", "P2", "out"]).save(tmp_path / "oracle.npz")
     with pytest.raises(PtxspliceError, match="out-of-bounds"):
         verify(recipe)
+
+
+def test_a_dropped_or_moved_barrier_that_orders_global_memory_fails(tmp_path):
+    """Each warp reads what the other stored. In lockstep the values come out right all the same."""
+    exchange = (
+        "st.global.u32 [%d1], %r1;\nbar.sync 0;\nxor.b64 %d2, %d1, 128; ld.global.u32 %r4, [%d2];"
+    )
+    assert verify(rewritten(tmp_path, exchange, "bar", "barrier.sync 0;"), fresh=True)
+    found = verify(rewritten(tmp_path, exchange, "bar", ""), fresh=True)
+    assert not found and "race" in found.comparison.first.site
+    moved = [
+        Rewrite(
+            "bar",
+            count=1,
+            snippet="st.global.u32 [%d1], 0; bar.sync 0; st.global.u32 [%d1], %r1;",
+        )
+    ]
+    found = verify(layer(tmp_path, exchange, rewrites=moved), fresh=True)
+    assert not found and not found.dropped
+
+
+def test_sanitize_on_request_blames_the_splice_only_for_what_the_original_lacks(tmp_path):
+    racing = "xor.b64 %d2, %d1, 128; st.global.u32 [%d2], %r1;"
+    recipe = rewritten(
+        tmp_path, "xor.b32 %r3, %r4, 0; st.global.u32 [%d1], %r1;", "xor.b32", racing
+    )
+    assert verify(recipe, fresh=True) and not verify(recipe, fresh=True, sanitize=True)
+    recipe = rewritten(tmp_path, f"xor.b32 %r3, %r4, 0; {racing} {STORE}", "xor.b32", "")
+    found = verify(recipe, fresh=True, sanitize=True)
+    assert found and "finds one in both" in found.gaps[0]
