@@ -123,7 +123,7 @@ def test_kernels_equal_the_gpu(name, calls):
 
 
 def test_forms_of_wmma_and_wgmma_equal_the_gpu(calls):
-    for name in list(FORMS)[::5]:
+    for name in [name for name in FORMS if "mma" in name][::5]:
         assert digest(session.run(FORMS[name]()).outputs) == test_cases.RECORDED[name], name
     assert any(calls)
 

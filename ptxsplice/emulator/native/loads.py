@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from enum import IntEnum
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 import numpy as np
 
 from ptxsplice.emulator.memory.regions import SHARED_SLOT, SLOT_BITS, DeviceMemory
 from ptxsplice.emulator.memory.shared import Exposed
-from ptxsplice.emulator.native import jit
+from ptxsplice.emulator.native.arrays import Rows
 from ptxsplice.emulator.native.llvm import ADDRESS, INDEX, Kind, Term
 from ptxsplice.emulator.native.machine import MASK, MEMORY, Handler
 from ptxsplice.emulator.values import Array
@@ -29,19 +29,19 @@ class Load(NamedTuple):
 
 
 class _Memory(IntEnum):
-    """The machine's arguments that describe memory. A table takes two: `jit.row`'s first."""
+    """The machine's arguments that describe memory. Tables are arrays, or zero if absent."""
 
     SLOTS = MEMORY
-    BUFFERS = MEMORY + 1
-    SHARED_BYTES = MEMORY + 2
-    DATA = MEMORY + 3
-    HOLES = MEMORY + 5
-    READS = MEMORY + 7
-    WRITES = MEMORY + 9
-    CLOCK = MEMORY + 11
-    WARPS = MEMORY + 13
-    CELL_SHIFT = MEMORY + 14
-    FIRST_NUMBER = MEMORY + 15
+    BUFFERS = auto()
+    SHARED_BYTES = auto()
+    DATA = auto()
+    HOLES = auto()
+    READS = auto()
+    WRITES = auto()
+    CLOCK = auto()
+    WARPS = auto()
+    CELL_SHIFT = auto()
+    FIRST_NUMBER = auto()
 
 
 def buffer_table(memory: DeviceMemory) -> Array:
@@ -50,8 +50,8 @@ def buffer_table(memory: DeviceMemory) -> Array:
     table = np.zeros((max(memory.regions, default=0) + 1, 4), np.int64)
     for slot, region in memory.regions.items():
         if region.extents.starts == [0]:
-            marks = 0 if region.marks is None else jit.address(region.marks.loaded)
-            table[slot] = jit.address(region.data), region.extents.end, marks, 0
+            marks = 0 if region.marks is None else region.marks.loaded.ctypes.data
+            table[slot] = region.data.ctypes.data, region.extents.end, marks, 0
     return table
 
 
@@ -62,18 +62,20 @@ def note_loads(memory: DeviceMemory, buffers: Array) -> None:
 
 def arguments(buffers: Array, shared: Exposed | None) -> list[int]:
     """The machine's arguments from MEMORY on. Without `shared`, no shared byte can be read."""
-
-    def table(array: Array | None) -> tuple[int, int]:
-        return (0, 0) if array is None else jit.row(array)[:2]
-
-    words = [len(buffers), jit.address(buffers)]
-    if shared is None:
-        return [*words, 0]
-    words += shared.data.shape[1], *table(shared.data), *table(shared.holes)
-    if (races := shared.races) is None:
-        return [*words, 0, 0]
-    words += *table(races.reads), *table(races.writes), *table(races.clock)
-    return [*words, races.clock.shape[1], races.cell.bit_length() - 1, races.first_number]
+    words = dict.fromkeys(_Memory, 0) | {
+        _Memory.SLOTS: len(buffers),
+        _Memory.BUFFERS: buffers.ctypes.data,
+    }
+    if shared:
+        words[_Memory.SHARED_BYTES] = shared.data.shape[1]
+        words[_Memory.DATA], words[_Memory.HOLES] = id(shared.data), id(shared.holes)
+    if shared and (races := shared.races):
+        words[_Memory.READS], words[_Memory.CLOCK] = id(races.reads), id(races.clock)
+        words[_Memory.WRITES] = 0 if races.writes is None else id(races.writes)
+        words[_Memory.WARPS] = races.clock.shape[1]
+        words[_Memory.CELL_SHIFT] = races.cell.bit_length() - 1
+        words[_Memory.FIRST_NUMBER] = races.first_number
+    return list(words.values())
 
 
 def assembly(load: Load) -> str:
@@ -114,8 +116,8 @@ def _from_shared(code: Handler, load: Load, offset: Term, result: Term) -> None:
     """The gaps between variables are holes, so one look finds both kinds of fault."""
 
     def own(table: _Memory) -> Term:
-        stride = code.machine_argument(table + 1)
-        return code.machine_argument(table, ADDRESS).at(code.block() * stride)
+        rows = Rows(code.machine_argument(table, ADDRESS))
+        return rows.of(code.block(), code.constant(INDEX, 0))
 
     _require_within(code, load, offset, code.machine_argument(_Memory.SHARED_BYTES))
     code.give_up(own(_Memory.HOLES).load(Kind(f"i{load.bits}"), offset).test("!=", 0))

@@ -23,7 +23,7 @@ from ptxsplice.isa.expressions import signed
 from ptxsplice.source import Span
 
 MEMORY = 1  # among the bits that stand for inputs: shared memory
-_EVERYTHING = -1
+EVERYTHING = -1
 
 
 class Input(NamedTuple):
@@ -208,7 +208,7 @@ class _Writer:
             ends.append(self._branch())
         for end in ends:
             self._aim(end, self._count)
-        return Output(self._slots[way], way, _EVERYTHING)
+        return Output(self._slots[way], way, EVERYTHING)
 
     def _crossing(
         self, indices: list[int], exits: list[int]
@@ -220,7 +220,7 @@ class _Writer:
         if len(self._jumps) > 1:
             entering = [key for key in slots if key in before and isinstance(key, Register)]
             written = {register for index in indices for register in effects[index].writes}
-            depends = dict.fromkeys(written, _EVERYTHING)
+            depends = dict.fromkeys(written, EVERYTHING)
         else:
             entering, depends = self._dependences(indices, before)
         inputs = [Input(slots[register], _reader(register)) for register in entering]

@@ -7,14 +7,15 @@ lanes that are furthest behind go on.
 
 from __future__ import annotations
 
+from ptxsplice.emulator.native.arrays import Rows
 from ptxsplice.emulator.native.llvm import ADDRESS, INDEX, Kind, Routine, Term
 
 RECORD_WORDS = 8
 SLOT_BYTES = 256
 # The frame's first slot: the active lanes, the block and the warp, and the machine's arguments.
 MASK, _BLOCK, _WARP, _ARGUMENTS = 0, 32, 40, 48
-# The machine's arguments; the lanes take a row of three. `loads` has its own from MEMORY on.
-_RECORDS, _END, _MOST_STEPS, _BLOCKS, _WARPS, _LANES, MEMORY = 0, 1, 2, 3, 4, 5, 8
+# The machine's arguments; the lanes are an array. `loads` has its own from MEMORY on.
+_RECORDS, _END, _MOST_STEPS, _BLOCKS, _WARPS, _LANES, MEMORY = range(7)
 _PLACES, _NOWHERE = Kind("i32", 32), 0x7FFFFFFF
 
 
@@ -50,6 +51,10 @@ class Handler(Routine):
     def warp(self) -> Term:
         return self.frame.load(INDEX, _WARP)
 
+    def own(self, array: Term) -> Term:
+        """The address of this warp's part of an array."""
+        return Rows(array).of(self.block(), self.warp())
+
     def machine_argument(self, index: int, kind: Kind = INDEX) -> Term:
         return self.frame.load(ADDRESS, _ARGUMENTS).load(kind, 8 * index)
 
@@ -78,7 +83,12 @@ def assembly() -> str:
     with code.loop(argument(_BLOCKS)) as block, code.loop(argument(_WARPS)) as warp:
         frame.store(block, _BLOCK)
         frame.store(warp, _WARP)
-        lanes = _own(code.arguments.at(8 * _LANES), block, warp).load(lanes_of(8)).test("!=", 0)
+        lanes = (
+            Rows(code.arguments.load(ADDRESS, 8 * _LANES))
+            .of(block, warp)
+            .load(lanes_of(8))
+            .test("!=", 0)
+        )
         places.store(lanes.select(code.constant(_PLACES, 0), _NOWHERE))
         steps.store(zero)
         with code.repeat() as leave:
@@ -107,21 +117,16 @@ def assembly() -> str:
 
 
 def entering(bits: int, uniform: bool) -> str:
-    """A routine that fills a slot from an array, given by a row. `uniform`: it has one lane."""
+    """A routine that fills a slot from an array. `uniform`: it has one lane."""
     code, kind = Handler(), lanes_of(bits)
-    source = _own(code.arguments.at(16), code.block(), code.warp())
+    source = code.own(code.word(1, ADDRESS))
     code.slot(0).store(source.load(Kind(kind.item)).repeated(32) if uniform else source.load(kind))
     return code.text()
 
 
 def leaving(bits: int) -> str:
-    """A routine that copies a slot to an array, given by a row."""
+    """A routine that copies a slot to an array."""
     code = Handler()
-    target = _own(code.arguments.at(16), code.block(), code.warp())
+    target = code.own(code.word(1, ADDRESS))
     code.write(target, code.slot(0).load(lanes_of(bits)))
     return code.text()
-
-
-def _own(row: Term, block: Term, warp: Term) -> Term:
-    """A warp's address in an array; see `jit.row`."""
-    return row.load(ADDRESS).at(block * row.load(INDEX, 8) + warp * row.load(INDEX, 16))

@@ -11,6 +11,7 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ptxsplice.emulator.native.arrays import Rows
 from ptxsplice.emulator.native.llvm import ADDRESS, INDEX, Kind, Routine, Term
 from ptxsplice.emulator.native.product_shape import Product, Storage
 from ptxsplice.numerics.formats import FLOATS, width
@@ -34,9 +35,8 @@ class _Factor(NamedTuple):
 
 
 def assembly(product: Product) -> str:
-    """The function takes the counts of products, blocks and warps, and then a row for the flags
-    of the active warps and for each array of each product's A, B, C and D. A row is an address,
-    and the bytes from block to block and from warp to warp. It gives 0 if it gave up."""
+    """The function takes the counts of products, blocks and warps, and then arrays by their `id`:
+    the flags of the active warps, each product's A, B and C, and each product's D."""
     return _Writer(product).text()
 
 
@@ -51,20 +51,22 @@ class _Writer:
 
     def text(self) -> str:
         code, product = self._code, self._product
-        storages = product.a, product.b, product.c, product.c
-        rows = sum(storage.arrays for storage in storages)
+        counts = [storage.arrays for storage in (product.a, product.b, product.c)]
         products, blocks, warps = (code.arguments.load(INDEX, 8 * i) for i in range(3))
         self._doubts.store(code.constant(_WORDS, 0))
-        with code.loop(products) as number, code.loop(blocks) as block, code.loop(warps) as warp:
-
-            def address(row: Term) -> Term:
-                offset = block * row.load(INDEX, 8) + warp * row.load(INDEX, 16)
-                return row.load(ADDRESS).at(offset)
-
-            with code.when(address(code.arguments.at(24)).load(Kind("i8")).test("!=", 0)):
-                table = code.arguments.at(number * (24 * rows) + 48)
-                found = (address(table.at(24 * row)) for row in range(rows))
-                self._warp(*([next(found) for _ in range(s.arrays)] for s in storages))
+        active = Rows(code.arguments.load(ADDRESS, 24))
+        with code.loop(products) as number:
+            given = code.arguments.at(number * (8 * sum(counts)) + 32)
+            results = code.arguments.at((products * sum(counts) + number * counts[2]) * 8 + 32)
+            arrays = [Rows(given.load(ADDRESS, 8 * i)) for i in range(sum(counts))]
+            arrays += [Rows(results.load(ADDRESS, 8 * i)) for i in range(counts[2])]
+            with (
+                code.loop(blocks) as block,
+                code.loop(warps) as warp,
+                code.when(active.of(block, warp).load(Kind("i8")).test("!=", 0)),
+            ):
+                found = (array.of(block, warp) for array in arrays)
+                self._warp(*([next(found) for _ in range(n)] for n in (*counts, counts[2])))
         code.give_up(self._doubts.load(_WORDS).test("!=", 0))
         return code.text()
 

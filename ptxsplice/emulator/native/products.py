@@ -40,34 +40,26 @@ class NativeProduct:
         Arrays are [block, warp, word]. Only the warps that are `active` are computed.
         """
         assert self._function is not None
-        product, rows = self._product, {}
-        storages = product.a, product.b, product.c
-        blocks = warps = 1
+        product, blocks, warps = self._product, 1, 1
+        lengths = product.a.length, product.b.length, product.c.length
+        given: list[Array] = []
         for operands in products:
-            for arrays, storage in zip(operands, storages, strict=True):
-                for array in arrays:
-                    if id(array) not in rows:
-                        rows[id(array)] = _row(array, storage.length)
-                        blocks, warps = max(blocks, len(array)), max(warps, array.shape[1])
-        count = product.c.arrays
+            for arrays, length in zip(operands, lengths, strict=True):
+                given += [
+                    a if a.strides[2] == 4 and a.shape[2] == length else _packed(a, length)
+                    for a in arrays
+                ]
+        for shape in {array.shape for array in given}:
+            blocks, warps = max(blocks, shape[0]), max(warps, shape[1])
         allocate = np.empty if active is EVERY else np.zeros
-        d = allocate((len(products) * count, blocks, warps, 32), np.uint32)
-        if spare := tuple(axis for axis in (0, 1) if active.shape[axis] > d.shape[axis + 1]):
+        d = list(allocate((len(products) * product.c.arrays, blocks, warps, 32), np.uint32))
+        if active.shape[0] > blocks or active.shape[1] > warps:
+            spare = tuple(axis for axis in (0, 1) if d[0].shape[axis] == 1)
             active = np.asarray(active.any(axis=spare, keepdims=True))
-        flags, start = _row(active, 1), jit.address(d)
-        words = [len(products), blocks, warps, *flags[:3]]
-        for number, operands in enumerate(products):
-            for arrays in operands:
-                for array in arrays:
-                    words += rows[id(array)][:3]
-            for register in range(number * count, (number + 1) * count):
-                words += start + register * d.strides[0], *d.strides[1:3]
-        return list(d) if jit.call(self._function, words) else None
+        words = [len(products), blocks, warps, *map(id, (active, *given, *d))]
+        return d if jit.call(self._function, words) else None
 
 
-def _row(array: Array, length: int) -> tuple[int, int, int, Array]:
-    """`jit.row`, and the array that must be kept while that is used."""
-    blocks, warps, words = array.shape
-    if words != length or (length > 1 and array.strides[2] != 4):
-        array = np.ascontiguousarray(np.broadcast_to(array, (blocks, warps, length)))
-    return *jit.row(array), array
+def _packed(array: Array, length: int) -> Array:
+    """With each warp's words spelled out, side by side."""
+    return np.ascontiguousarray(np.broadcast_to(array, (*array.shape[:2], length)))

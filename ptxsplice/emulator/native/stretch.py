@@ -7,14 +7,16 @@ import numpy as np
 from ptxsplice.emulator import scalar, values
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.native import jit, loads, routines
-from ptxsplice.emulator.native.lowering import MEMORY, Lowering, Output, Records
+from ptxsplice.emulator.native.lowering import EVERYTHING, MEMORY, Lowering, Output, Records
 from ptxsplice.emulator.native.machine import SLOT_BYTES
 from ptxsplice.emulator.values import Array, Partial
 from ptxsplice.source import limits
 
-# Making the records costs about as much as running the instructions on a small batch.
-_WORTH_AT_ONCE = 1 << 21  # instructions times threads
+# Making the records costs about as much as one run of the steps, so a stretch without a loop
+# waits for its second run, unless it is this large.
+_WORTH_AT_ONCE = 1 << 24  # instructions times threads
 _MOST_FAILURES = 3
+_OVERHEAD = 3  # of the count that the machine gives, what is no instruction
 
 
 class Stretch:
@@ -49,47 +51,27 @@ class Stretch:
         if given is None:
             return None
         shared = batch.shared.exposed(records.shared_loads) if records.shared_loads else None
-        # For each axis, the inputs that differ along it.
-        by_block = MEMORY if shared and len(shared.data) > 1 else 0
-        by_warp = by_lane = 0
-        rows = []
-        for number, ((slot, _), array) in enumerate(zip(records.inputs, given, strict=True)):
-            blocks, warps, lanes = array.shape
-            bit = 2 << number
-            by_block, by_warp = by_block | bit * (blocks > 1), by_warp | bit * (warps > 1)
-            by_lane |= bit * (lanes > 1)
-            rows.append((routines.entering(8 * array.itemsize, lanes == 1), slot, *jit.row(array)))
-        if group.lanes.shape[2] > 1:
-            by_lane = -1  # the first lane may be idle
+        by_block, by_warp, by_lane = (_differing(given, axis) for axis in range(3))
+        by_block |= MEMORY if shared and len(shared.data) > 1 else 0
         results = [_result(batch.shape, output, by_block, by_warp) for output in records.outputs]
-        for (slot, _, _), array in zip(records.outputs, results, strict=True):
-            rows.append((routines.leaving(8 * array.itemsize), slot, *jit.row(array)))
-        words = records.words
-        if rows:
-            words[: len(given), :5], words[-1 - len(results) : -1, :5] = np.split(
-                np.array(rows), [len(given)]
-            )
+        _connect(records, given, results)
         mask = np.ascontiguousarray(values.across_lanes(group.lanes))
         blocks, warps, _ = batch.shape
-        if not records.shared_loads:
+        if not records.shared_loads:  # which every warp must enter in the tables of races
             blocks, warps = blocks if by_block else len(mask), warps if by_warp else mask.shape[1]
-        arguments = [jit.address(words), len(words), self._limit - group.steps, blocks, warps]
-        arguments += jit.row(mask)
+        words, steps_left = records.words, self._limit - group.steps
+        arguments = [words.ctypes.data, len(words), steps_left, blocks, warps, id(mask)]
         if records.loads:
             buffers = loads.buffer_table(batch.launch.memory)
             arguments += loads.arguments(buffers, shared)
         frame = np.zeros(records.slots * SLOT_BYTES, np.uint8)
-        executed = jit.call(routines.dispatcher(), arguments, jit.address(frame))
+        executed = jit.call(routines.dispatcher(), arguments, frame.ctypes.data)
         if not executed:
             return None
         if records.loads:
             loads.note_loads(batch.launch.memory, buffers)
-        group.steps += max(1, executed - len(rows) - 3)
-        for register in records.dying:
-            group.registers.pop(register, None)
-        for (_, register, inputs), array in zip(records.outputs, results, strict=True):
-            uniform = not (by_lane < 0 or inputs & by_lane)
-            group.registers[register] = np.ascontiguousarray(array[..., :1]) if uniform else array
+        group.steps += max(1, executed - len(given) - len(results) - _OVERHEAD)
+        _deliver(group, records, results, by_lane)
         return _leave(group, records)
 
 
@@ -106,10 +88,41 @@ def _inputs(group: Group, records: Records) -> list[Array] | None:
     return arrays
 
 
+def _differing(given: list[Array], axis: int) -> int:
+    """The inputs that differ along an axis, as in `Output.inputs`."""
+    return sum(2 << number for number, array in enumerate(given) if array.shape[axis] > 1)
+
+
+def _connect(records: Records, given: list[Array], results: list[Array]) -> None:
+    """Fill in the records that read and write arrays."""
+    if given:
+        records.words[: len(given), :3] = [
+            (routines.entering(8 * array.itemsize, array.shape[2] == 1), each.slot, id(array))
+            for each, array in zip(records.inputs, given, strict=True)
+        ]
+    if results:
+        records.words[-1 - len(results) : -1, :3] = [
+            (routines.leaving(8 * array.itemsize), each.slot, id(array))
+            for each, array in zip(records.outputs, results, strict=True)
+        ]
+
+
 def _result(shape: tuple[int, int, int], output: Output, by_block: int, by_warp: int) -> Array:
     blocks = shape[0] if output.inputs & by_block else 1
     warps = shape[1] if output.inputs & by_warp else 1
     return np.zeros((blocks, warps, 32), scalar.dtype(output.register.type))
+
+
+def _deliver(group: Group, records: Records, results: list[Array], by_lane: int) -> None:
+    for register in records.dying:
+        group.registers.pop(register, None)
+    whole_warps = group.lanes.shape[2] == 1  # so that the first lane is not idle
+    for (_, register, inputs), array in zip(records.outputs, results, strict=True):
+        if inputs == EVERYTHING:
+            array = values.simplified(array)
+        elif whole_warps and not inputs & by_lane:
+            array = array[..., :1]
+        group.registers[register] = np.ascontiguousarray(array)
 
 
 def _leave(group: Group, records: Records) -> list[Group]:

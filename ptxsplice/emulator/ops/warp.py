@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -45,7 +46,11 @@ def _shuffle(instruction: Instruction, decoder: Decoder) -> Action:
 
     def compute(group: Group, members: Array, sources: Sequence[Value]) -> list[Value]:
         value, *steering = sources
-        lane, inside = _source_lane(mode, *map(bits_of, steering))
+        b, c = map(bits_of, steering)
+        if b.size == c.size == 1:
+            lane, inside = _fixed_source_lane(mode, b.item(), c.item())
+        else:
+            lane, inside = _source_lane(mode, b, c)
         result = values.moved(lambda bits: _from_lane(bits, lane), value)
         if group.mask.shape[2] > 1 and group.batch.checks:
             origin = f"the shfl of line {span.line}, which read a thread that took no part"
@@ -56,6 +61,11 @@ def _shuffle(instruction: Instruction, decoder: Decoder) -> Action:
         return results
 
     return _exchange(instruction, decoder, ["b32", "pred"], ["b32"] * 3, compute)
+
+
+@functools.lru_cache(maxsize=256)
+def _fixed_source_lane(mode: str, b: int, c: int) -> tuple[Array, Array]:
+    return _source_lane(mode, values.uniform(b, np.uint32), values.uniform(c, np.uint32))
 
 
 def _source_lane(mode: str, b: Array, c: Array) -> tuple[Array, Array]:
