@@ -34,6 +34,7 @@ class OriginFinder:
         self._flow, self._addresses = flow, flow.addresses()
         self._pointers, self._staging = Pointers(flow), Staging(flow)
         self._number = {mma.index: n for n, phase in enumerate(phases) for mma in phase}
+        self._stops = {i.index for i in flow.instructions if i.operation.loads} | set(self._number)
         self._starts = [phase[0].index for phase in phases]
         self._stored: dict[Hashable, tuple[Origin, ...]] = {}
 
@@ -73,7 +74,7 @@ class OriginFinder:
 
     def _trace(self, uses: list[Use], index: int, stages: int) -> tuple[Origin, ...]:
         near = bisect_left(self._starts, index) - _NEAR_PHASES
-        walk = Walk(self._flow, self._number, self._starts[near] if near >= 0 else 0, uses)
+        walk = Walk(self._flow, self._stops, self._starts[near] if near >= 0 else 0, uses)
         position = self._flow.cfg.position
         results: dict[tuple[int, bool], None] = {}
         loads: dict[tuple[Hashable, Change], list[int]] = {}

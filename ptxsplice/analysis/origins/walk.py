@@ -33,10 +33,10 @@ class Change(IntEnum):
 
 
 class Walk:
-    """`horizon` is the index of the instruction before which only a few steps are taken."""
+    """It stops at `stops`, the loads and mma, and takes only a few steps before `horizon`."""
 
-    def __init__(self, flow: Flow, mma: Container[int], horizon: int, uses: list[Use]) -> None:
-        self._flow, self._mma, self._horizon = flow, mma, horizon
+    def __init__(self, flow: Flow, stops: Container[int], horizon: int, uses: list[Use]) -> None:
+        self._flow, self._stops, self._horizon = flow, stops, horizon
         self._far_steps = 0
         self.words: set[str] = set()  # zero, constant, indices, undefined, earlier
         self.ends: dict[tuple[int, Change], None] = {}  # mma and loads
@@ -82,7 +82,7 @@ class Walk:
                     self.words.add("undefined")
             elif carried := CARRIED.get(writer.opcode.name):
                 take(writer.index, _moved(writer, value.register, carried), change, is_data)
-            elif self._is_end(writer.index):
+            elif writer.index in self._stops:
                 self.ends[writer.index, change] = None
             elif word := self._closed(writer.index):
                 self.words.update([word] * is_data)
@@ -93,14 +93,11 @@ class Walk:
                 arithmetic.append(writer.index)
         return arithmetic
 
-    def _is_end(self, index: int) -> bool:
-        return index in self._mma or bool(self._flow.instructions[index].operation.loads)
-
     def _closed(self, index: int) -> str | None:
         """`constant` or `indices` for a result that depends on no memory and no mma."""
         flow, work, word = self._flow, [index], "constant"
         for index in work:
-            if len(work) > _CONSTANT_STEPS or self._is_end(index):
+            if len(work) > _CONSTANT_STEPS or index in self._stops:
                 return None
             if any(isinstance(leaf, Special) for leaf in leaves(flow.instructions[index].operands)):
                 word = "indices"
@@ -117,7 +114,7 @@ class Walk:
         work = list(dict.fromkeys(starts))
         seen, merges, writes = set(work), set[Value](), reaching.writes
         for index in work:
-            if self._is_end(index):
+            if index in self._stops:
                 self.ends[index, Change.COMPUTED] = None
                 continue
             if index < horizon and self._gives_up_at(index):
