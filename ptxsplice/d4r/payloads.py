@@ -18,6 +18,7 @@ from ptxsplice.plan import datafiles
 from ptxsplice.plan.device import Bytes
 from ptxsplice.probes.window import Window
 from ptxsplice.probes.window_reading import read_window
+from ptxsplice.recipe.grouping import settled
 from ptxsplice.recipe.loading import Layer, load_recipe
 from ptxsplice.source import Fault, PtxspliceError
 from ptxsplice.source.files import StrPath
@@ -87,7 +88,7 @@ def import_payload(
             hint="give --grid and --block, or the launch's --capture",
         )
     function = open_entry(module, entry or (named.kernel if named else None))
-    chosen, policy = phases_of(phases, layer.policy if layer else "dataflow")
+    chosen, policy = phases_of(phases, settled(layer, function).policy if layer else "dataflow")
 
     def decoded(path: Path, start: int) -> Dump:
         data = _bytes_from(path, start)
