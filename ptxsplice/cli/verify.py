@@ -29,7 +29,11 @@ from ptxsplice.cli._common import (
 )
 @click.option("--strict", is_flag=True, help="Fail if anything is unchecked or a duty is dropped.")
 @click.option("--rounding", is_flag=True, help="Pass if rounding alone explains every difference.")
-@click.option("--sanitize", is_flag=True, help="Always look for races that the splice adds.")
+@click.option(
+    "--sanitize/--no-sanitize",
+    default=None,
+    help="Fail on races and the like that the original lacks.  [default: on the CPU]",
+)
 @backend_option
 @click.option(
     "--model",

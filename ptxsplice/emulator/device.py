@@ -51,7 +51,7 @@ class CpuDevice:
             hint = suggest(model, tensor_core.MODELS)
             raise PtxspliceError(f"there is no arithmetic model {model}", hint=hint)
         self._chosen_model = self._model = model
-        self._checks = bool(_setting("PTXSPLICE_CHECKS", 1)) if checks is None else checks
+        self._checks = checks_by_default() if checks is None else checks
         self._workers = workers or _setting("PTXSPLICE_WORKERS", folders.cores())
         self._allow = allow
         self._memory = DeviceMemory()
@@ -210,6 +210,10 @@ class CpuDevice:
         if module not in self._symbols:
             self._symbols[module] = Symbols(Linked([module]), self._memory)
         return self._symbols[module]
+
+
+def checks_by_default() -> bool:
+    return bool(_setting("PTXSPLICE_CHECKS", 1))
 
 
 def _setting(variable: str, default: int) -> int:

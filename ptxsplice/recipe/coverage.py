@@ -71,11 +71,6 @@ class Coverage:
         self._port = spliced.module.functions[spliced.original.name]
         self._duties = [self._of(each) for each in spliced.replacements if not each.outlined]
 
-    @property
-    def synchronises(self) -> bool:
-        """Whether any of the replaced code orders threads or memory."""
-        return any(is_ordering(kind) for each in self._duties for kind in each.owed)
-
     def in_original(self) -> Wanted:
         replacements = self._spliced.replacements
         marks = _marks(
@@ -210,10 +205,6 @@ def _effect(name: str) -> str:
     """Instructions that can stand for each other have one name."""
     name = name.replace("test_wait", "try_wait")
     return "mbarrier.arrive" if name.startswith("mbarrier.arrive") else name
-
-
-def is_ordering(kind: str) -> bool:
-    return _is_marked(kind) and kind != "trap"
 
 
 def _is_marked(kind: str) -> bool:

@@ -20,6 +20,7 @@ from ptxsplice.probes.sites import reachable
 from ptxsplice.recipe.tally import Seen, Tally, Wanted
 from ptxsplice.session import Result, Session
 from ptxsplice.session.results import Evidence
+from ptxsplice.session.sanitizing import sanitize_session
 from ptxsplice.source import PtxspliceError
 
 Flags = NDArray[np.bool_]
@@ -32,8 +33,6 @@ class _Watching(Protocol):
     def watch(self, address: int, allow_undefined: bool = False) -> None: ...
 
     def written(self, address: int, size: int) -> Flags: ...
-
-    def loaded(self, address: int, size: int) -> Flags: ...
 
 
 class Contents(NamedTuple):
@@ -54,9 +53,9 @@ class Outcome:
     memory: dict[str, Contents]
     evidence: Evidence
     places: dict[str, tuple[int, int]]  # the address and size of each buffer
-    rereads: bool  # it is known to have loaded bytes of a buffer that it also stored
     seen: Seen
     earlier: list[dict[str, bytes]]  # a digest of each memory after every launch but the last
+    clean: bool = False  # it ran under the sanitizer, which found nothing
 
     def overwritten(self, other: Outcome, names: Collection[str]) -> Iterator[tuple[str, int]]:
         """Memory that differed after some launch, counted from 1, and is equal in the end."""
@@ -104,6 +103,7 @@ class Runner(NamedTuple):
     model: str | None
     variables: tuple[str, ...]  # of the module, to be read back
     whole: frozenset[str]  # memory that is compared as one piece, whatever lies inside it
+    sanitizes: bool = False
 
     def run(self, plan: Plan, wanted: Wanted) -> Outcome:
         """On a GPU, marks change the machine code, so the memory is that of a run without them."""
@@ -124,28 +124,29 @@ class Runner(NamedTuple):
         return replace(marked, evidence=replace(marked.evidence, module=digest))
 
     def _run(self, tally: Tally) -> Outcome:
+        if self.sanitizes:  # most kernels have no finding, and so need no run but this
+            found: list[Outcome] = []
+            if sanitize_session(tally.plan, lambda s: found.append(self._in(s, tally)), self.model):
+                return replace(found[0], clean=True)
         with Session(tally.plan, backend=self.backend, model=self.model) as session:
-            if isinstance(session.device, _Watching):
-                for buffer in session.plan.buffers:
-                    session.device.watch(session.address(buffer.name))
-            before = {name: data for name, _, data in self.arrays(session)}
-            earlier = []
-            for number in range(len(session.plan.launches)):
-                if number:
-                    earlier.append({name: _digest(data) for name, _, data in self.arrays(session)})
-                session.launch(number)
-            memory = {}
-            for name, type, after in self.arrays(session):
-                after = before[name] if _same(after, before[name]) else after
-                memory[name] = Contents(type, before[name], after, self._stored(session, name))
-            places = {b.name: (session.address(b.name), b.size) for b in session.plan.buffers}
-            device = session.device
-            rereads = isinstance(device, _Watching) and any(
-                (device.written(*place) & device.loaded(*place)).any() for place in places.values()
-            )
-            return Outcome(
-                memory, session.evidence(), places, rereads, tally.read(session.device), earlier
-            )
+            return self._in(session, tally)
+
+    def _in(self, session: Session, tally: Tally) -> Outcome:
+        if isinstance(session.device, _Watching):
+            for buffer in session.plan.buffers:
+                session.device.watch(session.address(buffer.name))
+        before = {name: data for name, _, data in self.arrays(session)}
+        earlier = []
+        for number in range(len(session.plan.launches)):
+            if number:
+                earlier.append({name: _digest(data) for name, _, data in self.arrays(session)})
+            session.launch(number)
+        memory = {}
+        for name, type, after in self.arrays(session):
+            after = before[name] if _same(after, before[name]) else after
+            memory[name] = Contents(type, before[name], after, self._stored(session, name))
+        places = {b.name: (session.address(b.name), b.size) for b in session.plan.buffers}
+        return Outcome(memory, session.evidence(), places, tally.read(session.device), earlier)
 
     def arrays(self, session: Session) -> Iterator[tuple[str, str, Array]]:
         """Each resident in its own type, and so each buffer without its residents."""

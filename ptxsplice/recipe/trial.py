@@ -37,6 +37,7 @@ class Trial:
     backend: str
     model: str | None
     stored: Dump | None  # None where the original is recorded afresh
+    sanitizes: bool = False  # the spliced kernel, on the CPU whatever the backend
 
     @cached_property
     def coverage(self) -> Coverage:
@@ -70,7 +71,8 @@ class Trial:
         """The spliced kernel's run without probes; None if only they can say what is wrong."""
         port = self.plan.with_module(self.spliced.module)
         try:
-            return self._runner.run(port, self.coverage.in_port())
+            sanitizes = self.sanitizes and self.backend.lower() == "cpu"
+            return self._runner._replace(sanitizes=sanitizes).run(port, self.coverage.in_port())
         except Fault as fault:
             if not (has_probes and is_undefined_store(fault)):
                 raise

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ptxsplice.compare import Comparison, write_html
 from ptxsplice.compare import describe as describe_comparison
+from ptxsplice.emulator.sanitizer.reporting import SanitizerFinding, listed
 from ptxsplice.recipe.coverage import Dropped
 from ptxsplice.recipe.model import Cut, Recipe, Rewrite
 from ptxsplice.recipe.splicing import Spliced
@@ -42,6 +43,7 @@ class Verification:
     gaps: tuple[str, ...] = ()  # all else that was not checked, in words
     dropped: tuple[Dropped, ...] = ()
     stale: bool = False  # the dump is not this kernel's, so the spliced kernel was not run
+    new_findings: tuple[SanitizerFinding, ...] = ()  # of the sanitizer; the original lacks them
 
     @property
     def passed(self) -> bool:
@@ -57,6 +59,7 @@ class Verification:
     def write_html(self, path: StrPath) -> None:
         """Write the comparison as one self-contained page, with all that qualifies it."""
         notes = [f"{label}: {text}" for label, text in _qualifications(self)]
+        notes += (f"sanitizer: {each.message}; {each.hint}" for each in self.new_findings)
         notes += _probed(self.blocks), *self.comparison.notes
         write_html(replace(self.comparison, notes=notes), path, self.inputs)
 
@@ -73,6 +76,7 @@ class Verification:
             "dropped": [{**each._asdict(), "lines": list(each.lines)} for each in self.dropped],
             "dump": self.dump and str(self.dump),
             "stale": self.stale,
+            "new_findings": [finding.to_json() for finding in self.new_findings],
             "evidence": {"original": original, "spliced": spliced},
         }
 
@@ -96,6 +100,8 @@ def describe(verification: Verification, every_site: bool = False, paths: bool =
     verdict += f"; {_probed(verification.blocks)}"
     if count := len(verification.dropped):
         verdict += f"; {count} {'duty is' if count == 1 else 'duties are'} dropped"
+    if verification.new_findings:
+        details += "", listed(verification.new_findings)
     return "\n".join(
         [*(f"{label:<{width}}  {text}" for label, text in rows), "", verdict, *details]
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,14 +15,16 @@ from ptxsplice.compare import Comparison, Tolerance
 from ptxsplice.compare.evidence import OUTPUT_HASH
 from ptxsplice.compare.results import Difference, SiteReport
 from ptxsplice.dump import Dump, Site
+from ptxsplice.emulator.device import checks_by_default
+from ptxsplice.emulator.sanitizer.reporting import SanitizerFinding
 from ptxsplice.ir.model import Module
 from ptxsplice.oracle.control import is_worth_a_process
 from ptxsplice.oracle.probed_run import launches_of
 from ptxsplice.recipe import reference
 from ptxsplice.recipe.anchors import open_kernel
-from ptxsplice.recipe.coverage import Dropped, is_ordering
-from ptxsplice.recipe.hazards import added_hazards
+from ptxsplice.recipe.coverage import Dropped
 from ptxsplice.recipe.loading import Layer, load_recipe
+from ptxsplice.recipe.new_findings import new_findings
 from ptxsplice.recipe.operand_probes import blame_operands
 from ptxsplice.recipe.outcome import Outcome
 from ptxsplice.recipe.splicing import Spliced, apply, interfaces
@@ -44,7 +47,7 @@ class _Findings:
     gaps: list[str] = field(default_factory=list)
     dropped: list[Dropped] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # what fails whatever the data, and why
-    may_race: bool = False
+    sanitizer: list[SanitizerFinding] = field(default_factory=list)  # those that are new
     overwritten: dict[str, str] = field(default_factory=dict)  # the same, unless within a tolerance
 
 
@@ -59,7 +62,7 @@ def verify(
     fresh: bool = False,
     blocks: str | None = None,
     strict: bool = False,
-    sanitize: bool = False,
+    sanitize: bool | None = None,
     tolerance: Tolerance = _EXACT,
     other_model: bool = False,
     rounding: bool = False,
@@ -69,8 +72,8 @@ def verify(
     `model` defaults to the dump's. `phase` replays those phases alone, each from the original's
     recorded results. `fresh` runs the original now in place of reading a dump, and probes `blocks`.
     With `strict`, whatever is not checked and any dropped duty is a failure. With `rounding`, a
-    difference passes if rounding alone explains it. `sanitize` looks for races that the splice
-    adds even where nothing suggests one.
+    difference passes if rounding alone explains it. `sanitize` fails the spliced kernel on any
+    finding that the original lacks; it is on by default where the CPU runs with its checks.
     """
     if rounding and not tolerance.exact:
         raise PtxspliceError("--rounding finds its own bounds", hint="leave the tolerance out")
@@ -94,17 +97,15 @@ def verify(
     if path and stored:
         model = _model(stored, path, backend, model, other_model)
         stored = reference.with_source(stored, function, recipe.policy)
-    trial = Trial(recipe, plan, spliced, backend, model, stored)
+    if sanitize is None:
+        sanitize = backend.lower() == "cpu" and checks_by_default()
+    trial = Trial(recipe, plan, spliced, backend, model, stored, sanitize)
 
     if stored and (stale := _held_to(trial, stored, phases, bool(phase), tolerance, other_model)):
         findings, comparison = stale
     else:
         stale, findings = None, _run(trial, wanted, replay=bool(phase))
         _require_alike(findings.expected, findings.found, other_model)
-        if sanitize or (findings.may_race and backend.lower() == "cpu"):
-            hazards = added_hazards(plan, spliced, findings.found.model)
-            findings.failures |= hazards.failures
-            findings.gaps += hazards.gaps
         comparison = _judged(trial, findings, tolerance, strict, rounding)
         blame_operands(trial, findings.expected, comparison, replay=bool(phase))
     return Verification(
@@ -120,6 +121,7 @@ def verify(
         gaps=tuple(findings.gaps),
         dropped=tuple(findings.dropped),
         stale=bool(stale),
+        new_findings=tuple(findings.sanitizer),
     )
 
 
@@ -212,6 +214,13 @@ def _run_whole(trial: Trial, expected: Dump, phases: Sequence[Phase]) -> _Findin
     if port:
         _add_memory(trial, findings, original, port)
         findings.dropped += trial.coverage.dropped((original.seen, port.seen) if original else None)
+    if port and trial.sanitizes and not port.clean:
+        findings.sanitizer = new_findings(trial.plan, trial.spliced, trial.model)
+        for kind, count in Counter(each.kind for each in findings.sanitizer).items():
+            findings.failures[kind] = (
+                f"the spliced kernel has {count} such finding{'s' * (count > 1)} that the "
+                "original lacks; -o writes its module"
+            )
     if probed is not None:
         for name in names:
             if not is_reached(name, expected, probed):
@@ -226,9 +235,6 @@ def _run_whole(trial: Trial, expected: Dump, phases: Sequence[Phase]) -> _Findin
             why = f"no launch of {trial.plan.name} runs {trial.spliced.original.name}"
         findings.failures |= {each.title: why for each in trial.coverage.unreached(original.seen)}
         findings.gaps += trial.coverage.idle_code(original.seen)
-        # A plain run finds races in shared memory only.
-        findings.may_race = port is not None and port.rereads and trial.coverage.synchronises
-        findings.may_race |= any(is_ordering(each.kind) for each in findings.dropped)
     elif refusal:
         findings.gaps.append(
             "whether all the replaced code is reached, and memory that is no output: the original "

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ptxsplice.emulator.sanitizer.reporting import SanitizerFinding
+from ptxsplice.emulator.sanitizer.reporting import SanitizerFinding, listed
 from ptxsplice.ir.model import Module
 from ptxsplice.plan import Plan, open_plan, values
 from ptxsplice.plan.device import Device
 from ptxsplice.session.rounds import Session
 from ptxsplice.source.files import StrPath
-
-_MOST_PLACES = 16
-_MOST_APART = 4
 
 
 @dataclass(frozen=True)
@@ -36,16 +34,7 @@ class SanitizerReport:
         }
 
     def __str__(self) -> str:
-        """Findings that differ only in their lines of PTX, as in unrolled code, stand together."""
-        alike: dict[object, list[SanitizerFinding]] = {}
-        for finding in self.findings:
-            alike.setdefault((finding.kind, finding.inlinings), []).append(finding)
-        parts = []
-        for first, *others in alike.values():
-            # Without source lines, only their number says that they are copies.
-            apart = first.source is None and len(others) < _MOST_APART
-            parts += map(str, (first, *others)) if apart else [_with_others(first, others)]
-        return "\n\n".join([*parts, self._summary()])
+        return "\n\n".join(filter(None, [listed(self.findings), self._summary()]))
 
     def _summary(self) -> str:
         count = len(self.findings)
@@ -54,14 +43,6 @@ class SanitizerReport:
             lines = ", ".join(map(str, dict.fromkeys(finding.line for finding in self.allowed)))
             summary += f"; {len(self.allowed)} allowed by the plan, at line {lines}"
         return summary if self.complete else f"{summary}; the run could not go on to its end"
-
-
-def _with_others(finding: SanitizerFinding, others: list[SanitizerFinding]) -> str:
-    if not others:
-        return str(finding)
-    places = [f"{o.line} with {o.other_line}" if o.other_line else str(o.line) for o in others]
-    more = f" and {len(places) - _MOST_PLACES} more" * (len(places) > _MOST_PLACES)
-    return f"{finding}\nthe same at line {', '.join(places[:_MOST_PLACES])}{more}"
 
 
 class _SessionOn(Session):
@@ -85,16 +66,22 @@ def sanitize(
 
     With `nonfinite`, the first instruction that makes a NaN or an infinity is one of them.
     """
+    return sanitize_session(open_plan(plan, module), Session.launch, model, nonfinite)
+
+
+def sanitize_session(
+    plan: Plan, use: Callable[[Session], None], model: str | None, nonfinite: bool = False
+) -> SanitizerReport:
+    """The same for whatever `use` launches. It may be called again, with a fresh session."""
     from ptxsplice.emulator.sanitizer.device import sanitized
 
-    opened = open_plan(plan, module)
-    model = opened.model if model is None else values.text(model, "model").lower()
+    model = plan.model if model is None else values.text(model, "model").lower()
 
     def work(device: Device) -> None:
-        with _SessionOn(device, opened, model) as session:
-            session.launch()
+        with _SessionOn(device, plan, model) as session:
+            use(session)
 
-    findings, complete, printed = sanitized(work, model, opened.allow, nonfinite)
+    findings, complete, printed = sanitized(work, model, plan.allow, nonfinite)
     return SanitizerReport(
         tuple(finding for finding in findings if not finding.allowed),
         tuple(finding for finding in findings if finding.allowed),

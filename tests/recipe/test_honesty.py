@@ -434,12 +434,19 @@ def test_a_dropped_or_moved_barrier_that_orders_global_memory_fails(tmp_path):
     assert not found and not found.dropped
 
 
-def test_sanitize_on_request_blames_the_splice_only_for_what_the_original_lacks(tmp_path):
+def test_the_sanitizer_blames_the_splice_only_for_what_the_original_lacks(tmp_path):
     racing = "xor.b64 %d2, %d1, 128; st.global.u32 [%d2], %r1;"
     recipe = rewritten(
         tmp_path, "xor.b32 %r3, %r4, 0; st.global.u32 [%d1], %r1;", "xor.b32", racing
     )
-    assert verify(recipe, fresh=True) and not verify(recipe, fresh=True, sanitize=True)
-    recipe = rewritten(tmp_path, f"xor.b32 %r3, %r4, 0; {racing} {STORE}", "xor.b32", "")
-    found = verify(recipe, fresh=True, sanitize=True)
-    assert found and "finds one in both" in found.gaps[0]
+    assert verify(recipe, fresh=True, sanitize=False)
+    found = verify(recipe, fresh=True)
+    (finding,) = found.new_findings
+    assert not found and finding.hint in str(found)
+    assert found.to_json()["new_findings"] == [finding.to_json()]
+    recipe = rewritten(tmp_path, f"xor.b32 %r3, %r4, 0;\n{STORE}\n{racing}", "xor.b32", "")
+    assert verify(recipe, fresh=True)
+    # A race of a kind that the original has, but on other lines, is still the splice's.
+    another = replace(recipe.rewrites[0], snippet=racing.replace("%r1", "7"))
+    found = verify(replace(recipe, rewrites=[another]), fresh=True)
+    assert {each.kind for each in found.new_findings} == {"global_memory_race"}

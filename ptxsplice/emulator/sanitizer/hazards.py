@@ -79,7 +79,7 @@ class Judge:
 
     def with_flags(self, hazards: Hazards, causality: Causality) -> Hazards:
         """Those that flags and locks do not order either."""
-        if not causality.watched:
+        if not causality.watched or not len(hazards.cause):
             return hazards
         hazards = self.reconsidered(hazards, causality, Assumed())
         # A strong access bypasses what an acquire would invalidate. NVIDIA's own guide to fences

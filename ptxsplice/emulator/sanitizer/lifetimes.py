@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ptxsplice.emulator.sanitizer import entries as tables
-from ptxsplice.emulator.sanitizer.causality import Barriers, Questions
+from ptxsplice.emulator.sanitizer.causality import Barriers, Causality, Questions
+from ptxsplice.emulator.sanitizer.clocks import Assumed
 from ptxsplice.emulator.sanitizer.entries import Entries, Part
-from ptxsplice.emulator.sanitizer.events import Channel, History
+from ptxsplice.emulator.sanitizer.events import Channel, Geometry, History
 from ptxsplice.emulator.sanitizer.hazards import Cause, Hazards
 from ptxsplice.emulator.values import NONE, Array, as_mask
 
@@ -34,27 +35,49 @@ def hazards(
     geometry = history.geometry
     owner = uses.address // geometry.block_bytes
     remote = owner != uses.thread // geometry.block_threads
-    leader = (owner * geometry.block_threads).astype(np.int32)
-    reached = np.int32(Channel.REACHED * geometry.threads)
-    asker = uses.batch, uses.cluster
-
     # A thread that knows of a peer once, knows of it from then on.
-    started = Questions(
-        *asker, uses.thread, uses.time, uses.cluster, reached + leader, leader * 0 + 1
-    )
     pairs = (uses.cluster.astype(np.int64) * geometry.threads + uses.thread) * 16 + owner
     firsts = np.flatnonzero(remote)[np.unique(pairs[remote], return_index=True)[1]]
-    early = firsts[~Barriers(history).answer(started.take(firsts))]
+    early = firsts[~Barriers(history).answer(_started(uses.take(firsts), geometry))]
     yield from _against(uses, uses, early, Cause.PEER_NOT_STARTED)
-
     if exits is not None:
-        at_once = uses.column < Channel.PRODUCT * geometry.threads
-        column = np.where(at_once, reached + uses.thread, uses.column)
-        end = np.full_like(leader, history.syncs[-1].time)
-        late = ~barriers.answer(Questions(*asker, leader, end, uses.cluster, column, uses.stamp))
-        ending = uses._replace(site=exits[uses.cluster - history.first, owner], thread=leader)
+        leader = (owner * geometry.block_threads).astype(np.int32)
+        ending = uses._replace(
+            site=exits[uses.cluster - history.first, owner],
+            thread=leader,
+            time=np.full_like(leader, history.syncs[-1].time),
+        )
+        late = ~barriers.answer(_over(ending, uses, geometry))
         yield from _against(ending, uses, np.flatnonzero(late & remote), Cause.PEER_EXITED)
         yield from _against(ending, uses, np.flatnonzero(late & ~remote), Cause.EXITED)
+
+
+def with_flags(found: Hazards, causality: Causality, geometry: Geometry) -> Hazards:
+    """Those that flags do not settle either, such as a grid's barrier. Timing needs no fence."""
+    if not causality.watched or not len(found.cause):
+        return found
+    both = zip(
+        _started(found.second, geometry), _over(found.first, found.second, geometry), strict=True
+    )
+    questions = Questions(
+        *(np.where(found.cause == Cause.PEER_NOT_STARTED, *pair) for pair in both)
+    )
+    unfenced = Assumed(wide_scopes=True, acquire=True, release=True)
+    return found.take(~causality.answer(questions, unfenced))
+
+
+def _started(uses: Entries, geometry: Geometry) -> Questions:
+    leader = uses.address // geometry.block_bytes * geometry.block_threads
+    column = Channel.REACHED * geometry.threads + leader
+    asker = uses.batch, uses.cluster, uses.thread, uses.time
+    return Questions(*asker, uses.cluster, column, np.ones_like(uses.stamp))
+
+
+def _over(ending: Entries, uses: Entries, geometry: Geometry) -> Questions:
+    at_once = uses.column < Channel.PRODUCT * geometry.threads
+    column = np.where(at_once, Channel.REACHED * geometry.threads + uses.thread, uses.column)
+    asker = ending.batch, ending.cluster, ending.thread, ending.time
+    return Questions(*asker, uses.cluster, column, uses.stamp)
 
 
 def _uses(history: History, parts: Sequence[Part]) -> Entries | None:

@@ -10,6 +10,9 @@ from ptxsplice.ir.model import Module
 from ptxsplice.ir.sourcelines import Inlining, SourceLine, SourceRange, inlining_at, own_line
 from ptxsplice.source import Fault, Span
 
+_MOST_PLACES = 16
+_MOST_APART = 4
+
 
 @dataclass(frozen=True)
 class SanitizerFinding:
@@ -62,6 +65,27 @@ class SanitizerFinding:
             lines += [f"  inlined at {frame.shown()}" for frame in frames[1:]]
         times = "once" if self.count == 1 else f"{self.count:,} times"
         return "\n".join([*lines, f"seen: {times}", f"hint: {self.hint}"])
+
+
+def listed(findings: Iterable[SanitizerFinding]) -> str:
+    """Those that differ only in their lines of PTX, as in unrolled code, stand together."""
+    alike: dict[object, list[SanitizerFinding]] = {}
+    for finding in findings:
+        alike.setdefault((finding.kind, *filter(None, finding.inlinings)), []).append(finding)
+    parts: list[str] = []
+    for first, *others in alike.values():
+        # Without source lines, only their number says that they are copies.
+        apart = first.source is None and len(others) < _MOST_APART
+        parts += map(str, (first, *others)) if apart else [_with_others(first, others)]
+    return "\n\n".join(parts)
+
+
+def _with_others(finding: SanitizerFinding, others: list[SanitizerFinding]) -> str:
+    if not others:
+        return str(finding)
+    places = [f"{o.line} with {o.other_line}" if o.other_line else str(o.line) for o in others]
+    more = f" and {len(places) - _MOST_PLACES} more" * (len(places) > _MOST_PLACES)
+    return f"{finding}\nthe same at line {', '.join(places[:_MOST_PLACES])}{more}"
 
 
 def merged(findings: Iterable[SanitizerFinding]) -> list[SanitizerFinding]:

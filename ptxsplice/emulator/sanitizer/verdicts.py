@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptxsplice.emulator.sanitizer import contested, cures
+from ptxsplice.emulator.sanitizer import contested, cures, lifetimes
 from ptxsplice.emulator.sanitizer.causality import Barriers, Causality, Questions
 from ptxsplice.emulator.sanitizer.entries import Entries, Part
 from ptxsplice.emulator.sanitizer.events import SHARED, Role
@@ -47,7 +47,9 @@ def verdict(recorder: Recorder, records: Sequence[Record]) -> Verdict:
     hazards, causality = joined_hazards(found), Causality(histories, sites)
     of_order = hazards.cause <= Cause.UNORDERED
     unordered = judge.with_flags(hazards.take(of_order), causality)
-    hazards = joined_hazards([unordered, hazards.take(~of_order)])
+    hazards = joined_hazards(
+        [unordered, lifetimes.with_flags(hazards.take(~of_order), causality, geometry)]
+    )
     groups = list(_by_lines(hazards, recorder, judge))
     if not groups:
         return Verdict([], {})
