@@ -116,7 +116,7 @@ class _Prover:
 
     def _judge_on_gpu(self, sample: Run | None) -> tuple[Verdict, str]:
         """What a sample of blocks has touched is a guess at what all of them do."""
-        guesses = [sample.marks] if sample else []
+        guesses: list[Touched] = [sample.marks] if sample else []
         guesses.append(trimming.from_pointers(self._taken.snapshot, self.best.arrangement.pieces))
         try:
             plain = replay.on_gpu(*self.best, fuse=False)
