@@ -31,7 +31,7 @@ def kernels(folder):
     # With fusion off every multiply and add carries `.rn`, so no assembler may fuse them either.
     options = ["-ptx", f"-arch=compute_{TARGETS[folder.name]}", "--fmad=false"]
     subprocess.run(["nvcc", *options, "-o", "kernel.ptx", "kernel.cu"], cwd=folder, check=True)
-    if folder.name == demo.LAYER:  # what docs/walkthrough.md starts from
+    if folder.name == demo.LAYER:  # what docs/guides/walkthrough.md starts from
         options = ["-fatbin", "-arch=compute_89", "-code=compute_89", "-o", "library.fatbin"]
         subprocess.run(["nvcc", *options, "kernel.ptx"], cwd=folder, check=True)
 

@@ -13,7 +13,7 @@ from ptxsplice.cli import main
 from ptxsplice.source import limits
 from tests.support import ROOT, cli
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMANDS = main.list_commands(None)
 
 
@@ -25,7 +25,7 @@ def python(*arguments, **options):
 
 
 def test_every_public_name_exists_and_is_in_the_manual():
-    page = (ROOT / "docs" / "api.md").read_text()
+    page = (ROOT / "docs/reference/api.md").read_text()
     for name in ptxsplice.__all__:
         assert callable(getattr(ptxsplice, name)), name
         assert re.search(rf"`{name}\b", page), name
@@ -52,11 +52,11 @@ def test_reading_and_cutting_load_no_numpy():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-    assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text()
+    assert page.name == "README.md" or page.relative_to(ROOT).as_posix() in PAGES[0].read_text()
 
 
 def test_every_limit_is_stated():
-    page = (ROOT / "docs" / "limits.md").read_text()
+    page = (ROOT / "docs/reference/limits.md").read_text()
     for limit in (each for each in vars(limits).values() if isinstance(each, limits.Limit)):
         assert f"| `{limit.variable}` | {limit.default:,} |" in page
 

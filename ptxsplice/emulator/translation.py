@@ -107,7 +107,7 @@ def _refusal(entry: Function, refused: _Refusals) -> Unsupported:
     return Unsupported(
         f"{short(entry.name)} uses what is unsupported on the CPU:{''.join(listing)}",
         next(iter(refused.values()))[0],
-        hint="run it with --backend cuda; docs/coverage.md lists what the CPU runs",
+        hint="run it with --backend cuda; docs/reference/coverage.md lists what the CPU runs",
     )
 
 

@@ -198,8 +198,10 @@ def test_memory_grows_neither_with_the_grid_nor_with_the_kernel(small_batches, m
 
 
 def test_the_coverage_page_is_current():
-    page = (ROOT / "docs/coverage.md").read_text()
-    assert page == coverage.page(), "run: python -m ptxsplice.emulator.coverage > docs/coverage.md"
+    page = (ROOT / "docs/reference/coverage.md").read_text()
+    assert page == coverage.page(), (
+        "run: python -m ptxsplice.emulator.coverage > docs/reference/coverage.md"
+    )
 
 
 def test_an_unknown_opcode_is_blamed_on_itself_alone():

@@ -1,4 +1,4 @@
-"""Runs docs/walkthrough.md: writes each file that it shows, and checks each command's output."""
+"""Runs the walk-through: writes each file that it shows, and checks each command's output."""
 
 import re
 import shlex
@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import ROOT, cli
 
-PAGE = (ROOT / "docs/walkthrough.md").read_text()
+PAGE = (ROOT / "docs/guides/walkthrough.md").read_text()
 
 
 def run_command(command, shown):

@@ -9,7 +9,7 @@ from tests.support import ROOT
 
 
 def blocks(page, language):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    text = (ROOT / "docs/reference" / page).read_text(encoding="utf-8")
     return re.findall(f"```{language}\n(.*?)```", text, re.S)
 
 

@@ -100,7 +100,9 @@ def test_a_buffer_holds_an_arrays_memory():
 
 
 def test_the_manuals_example_passes(tmp_path):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/triton.md").read_text(), re.S)[1]
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/guides/triton.md").read_text(), re.S)[
+        1
+    ]
     (path := tmp_path / "test_example.py").write_text(example)
     tests = [each for name, each in runpy.run_path(str(path)).items() if name.startswith("test_")]
     assert len(tests) == 3
