@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ptxsplice import ir, isa
+from ptxsplice.callee.names import alias
 from ptxsplice.callee.signature import check_signature
 from ptxsplice.ir.externs import is_supplied
 from ptxsplice.ir.model import Function, Module
@@ -70,6 +71,7 @@ def _fit(host: Module, guest: Guest, taken: set[str]) -> tuple[str, str]:
     _check_target(host, module)
     removed, bound = _bind(host, module)
     renames = {function.name: name for name, function in exports.items()}
+    renames |= {name: own for name, own in bound.items() if name != own}
     renames |= _fresh_names(
         host, module, taken, kept={*bound, *renames, *filter(is_supplied, module.functions)}
     )
@@ -112,9 +114,10 @@ def _check_target(host: Module, guest: Module) -> None:
                     )
 
 
-def _bind(host: Module, guest: Module) -> tuple[list[Span], set[str]]:
-    """The guest's text that is left out, and its `.extern` names that the host supplies."""
-    removed, bound = [], set()
+def _bind(host: Module, guest: Module) -> tuple[list[Span], dict[str, str]]:
+    """The guest's text that is left out, and the host's name for each `.extern` it supplies."""
+    removed, bound = [], {}
+    aliases = {alias(name): name for name in host.variables}
     for name, function in guest.functions.items():
         if function.is_entry:
             removed.append(function.span)
@@ -123,15 +126,16 @@ def _bind(host: Module, guest: Module) -> tuple[list[Span], set[str]]:
         elif name in host.functions:
             check_signature(function, host.functions[name])
             removed.append(function.span)
-            bound.add(name)
+            bound[name] = name
         elif not is_supplied(name):
             raise _undefined(name, function.span)
     for name, variable in guest.variables.items():
         if variable.linkage != "extern":
             continue
-        if name in host.variables and host.variables[name].space == variable.space:
+        own = name if name in host.variables else aliases.get(name, "")
+        if own and host.variables[own].space == variable.space:
             removed.append(variable.span)
-            bound.add(name)
+            bound[name] = own
         elif variable.space != "shared":  # every `.extern .shared` array is the dynamic memory
             raise _undefined(name, variable.span)
     return list(dict.fromkeys(removed)), bound

@@ -61,5 +61,10 @@ def require_free(name: str) -> None:
         )
 
 
+def alias(variable: str) -> str:
+    """What a callee may call a variable of the kernel's module whose own name C++ cannot use."""
+    return "module_" + variable.replace("$", "S").replace("%", "P")
+
+
 def alternative(name: str) -> str:
     return f"port_{name.lstrip('_')}"

@@ -29,6 +29,7 @@ class Group:
     place: float  # where in its block it runs: no later than its first node did
     family: Family | None = None  # of its results
     ordered: bool = False  # its nodes must run in this order
+    other_order: list[Node] | None = None  # in which they may run all the same
     folded: bool = False  # written within the expressions that use it
     deadline: float = math.inf  # it reads memory that is written at this place
 

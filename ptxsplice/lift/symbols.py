@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import struct
 
 from ptxsplice.binary.demangle import readable
+from ptxsplice.callee.names import alias
 from ptxsplice.ir.model import Function
 from ptxsplice.ir.operands import Immediate, Relocation, Variable
 from ptxsplice.lift.graph import OWN, UNSIGNED, Op, op
@@ -14,7 +16,7 @@ from ptxsplice.lift.printing.names import Names, reserved
 from ptxsplice.lift.printing.text import wrapped
 from ptxsplice.source import Unsupported
 
-_IDENTIFIER = re.compile(r"[A-Za-z_$][\w$]*", re.ASCII)
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _QUALIFIERS = {
     "shared": "__shared__ ",
     "global": "__device__ ",
@@ -66,9 +68,11 @@ class Symbols:
                     hint="lift a region that does not use it",
                 )
             outer = variable.scope is None and (variable.space != "shared" or not self._defining)
-            if outer and (variable.name not in reserved() or not self._defining):
-                self._known[variable] = kept_name(variable)
+            if outer and _IDENTIFIER.fullmatch(variable.name) and variable.name not in reserved():
+                self._known[variable] = variable.name
                 self._names.taken.add(variable.name)
+            elif outer and not self._defining:
+                self._known[variable] = alias(variable.name)
             else:
                 self._known[variable] = self._names.fresh(f"{plain_name(variable)}_memory")
         return self._known[variable]
@@ -110,7 +114,9 @@ class Symbols:
             types = (f"    {type} member{at};" for at, (type, _) in enumerate(members))
             listed = wrapped(", ".join(word for _, word in members), "    ")
             return [f"{head} struct {{", *types, f"}} {name} = {{", *listed, "};"]
-        numbers = (_bits_of(values.get(at), variable.type, bits) for at in range(max(values) + 1))
+        numbers = [_bits_of(values.get(at), variable.type, bits) for at in range(max(values) + 1)]
+        if bits == 8 and (text := _as_string(numbers, count)):
+            return [f"{head} u8 {name}[{count}] = {text};"]
         words = [f"{number:#x}" if number > 0xFFFF else str(number) for number in numbers]
         return [
             f"{head} {UNSIGNED[bits]} {name}[{count}] = {{",
@@ -138,6 +144,14 @@ class Symbols:
         if isinstance(target, Function):
             return f"decltype(&{functions[target]})", functions[target]
         return "void*", f"(u8*)&{self.name(target)}" + f" + {value.offset}" * bool(value.offset)
+
+
+def _as_string(numbers: list[int], size: int) -> str | None:
+    """A literal, if the bytes are printable text and a zero."""
+    text = bytes(numbers).rstrip(b"\0").decode("latin-1")
+    if len(text) >= size or not re.fullmatch(r"[ -~\n]+", text):
+        return None
+    return json.dumps(text).replace("??", "?\\?")
 
 
 def _bits_of(value: Immediate | Relocation | None, type: str, bits: int) -> int:

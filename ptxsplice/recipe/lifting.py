@@ -208,7 +208,10 @@ def with_kernel(function: Function, compiled: Module) -> Module:
     spans |= {each.span for name, each in host.functions.items() if name in compiled.functions}
     edits = [Edit(span.start, span.end, "") for span in spans]
     rest = host.source.patched(edits, host.header_end)
-    if len(host.entries) == 1 and host.variables.keys() <= compiled.variables.keys():
+    if (
+        all(each.name in compiled.functions for each in host.entries)
+        and host.variables.keys() <= compiled.variables.keys()
+    ):
         return compiled
     return ir.parse(compiled.text + rest, compiled.source.name)
 

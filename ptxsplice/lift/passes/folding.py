@@ -124,7 +124,7 @@ class _Folder:
         """Only short expressions are written twice, or worked out again for each use."""
         node, sites = group.nodes[0], len(self._sites[group])
         once = all(self._uses[each] == 1 for each in group.nodes)
-        widens = node.op is PIECE or node.op.form == "float($0)"
+        widens = node.op is PIECE or node.op.form in ("float($0)", "widened($0)")
         if not (once or widens or node.type in INTEGERS or "*" in node.type):
             return False
         if sites == 1:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ptxsplice.isa.expressions import PRIMITIVES
@@ -102,9 +102,28 @@ def _cones(block: Block, users: dict[Node, list[Node]]) -> Iterator[tuple[Node, 
         if root or node.type not in INTEGERS:
             root_of[node] = root = root or node
             members.setdefault(root, set()).add(node)
-    return (
-        each for each in reversed(members.items()) if _LEAST_STEPS <= len(each[1]) <= _MOST_STEPS
-    )
+    sizable = (each for each in members.items() if _LEAST_STEPS <= len(each[1]) <= _MOST_STEPS)
+    trimmed = [_trimmed(root, steps) for root, steps in sizable]
+    return (each for each in reversed(trimmed) if len(each[1]) >= _LEAST_STEPS)
+
+
+def _trimmed(root: Node, members: set[Node]) -> tuple[Node, set[Node]]:
+    """Without the scaling and the bias around a formula, which only bring in more inputs."""
+
+    def inputs(steps: Iterable[Node]) -> list[Node]:
+        return [x for step in steps for x in step.args if x not in members and x.op is not CONSTANT]
+
+    while len(set(inputs(members))) > 2:
+        first = {step for step in members if len(set(inputs([step]))) == len(step.args) > 1}
+        inner = [each for each in root.args if each in members]
+        if first - {root}:
+            members -= first
+        elif len(inner) == 1 and inputs([root]) and inner[0].type == root.type:
+            members.remove(root)
+            root = inner[0]
+        else:
+            break
+    return root, members
 
 
 def _cone(root: Node, members: set[Node]) -> _Cone:

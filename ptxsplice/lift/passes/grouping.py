@@ -346,6 +346,16 @@ class _Grouper:
                 else:
                     latest[key] = self._group([node], None, ordered=True), len(effects)
             effects.append(node)
+        for group in self.found.groups[block]:
+            if group.op.name == "store" and len(group.nodes) > 2:
+                self._sort_if_apart(group)
+
+    def _sort_if_apart(self, group: Group) -> None:
+        """Stores at distinct offsets from one address may go in any order."""
+        stores = sorted(group.nodes, key=lambda store: taken_apart(store.args[0])[2])
+        alike = len({taken_apart(store.args[0])[:2] for store in stores}) == 1
+        if alike and not any(self._ordering.conflict(*pair) for pair in itertools.pairwise(stores)):
+            group.other_order = stores
 
     def _effect_key(self, node: Node) -> _Key:
         held = sum(shape.size for shape in node.op.shapes)

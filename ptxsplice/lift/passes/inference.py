@@ -6,13 +6,14 @@ from collections import Counter
 
 from ptxsplice.isa.expressions import PRIMITIVES
 from ptxsplice.lift.builder import PACK, PIECE, SELECT
-from ptxsplice.lift.graph import CONSTANT, LEAF, OWN, PART, UNSIGNED, Node, Routine
+from ptxsplice.lift.graph import CONSTANT, LEAF, OWN, PART, UNSIGNED, Node, Routine, op
 
 # What a register's bits stand for, and with its width, its type.
 _KINDS = {"float": "f32", "double": "f64", "f16x1": "f16", "f16x2": "f16"}
 _KINDS |= {"bf16x1": "bf16", "bf16x2": "bf16"}
 _TYPES = {("f32", 32): "float", ("f64", 64): "double", ("f16", 16): "f16x1", ("f16", 32): "f16x2"}
 _TYPES |= {("bf16", 16): "bf16x1", ("bf16", 32): "bf16x2"}
+_WIDENED = op("convert", "widened($0)", "float", "bf16x1")
 
 
 class Classes:
@@ -57,7 +58,17 @@ def _wanted(node: Node, position: int) -> str:
     )
 
 
+def _recognise_bf16(routine: Routine) -> None:
+    """Compilers widen a bf16 by putting zeros below it."""
+    for node in routine.nodes():
+        for position, value in enumerate(node.args):
+            packed = value.op is PACK and value.bits == 32 and value.args[0].constant == 0
+            if packed and node.op.wants(position) == "float":
+                value.op, value.args = _WIDENED, value.args[1:]
+
+
 def infer_types(routine: Routine) -> None:
+    _recognise_bf16(routine)
     classes, votes = Classes(), list[tuple[Node, str]]()
     stated: dict[Node, str | None] = {}
     for node in routine.nodes():

@@ -42,9 +42,7 @@ def _is_safe(name: str, args: list[Node], constants: dict[Node, frozenset[int]])
     possible = [_possible(each, constants) for each in args]
     if all(possible):
         return False
-    computed = all(
-        each.op.name in ("float", "infix", "convert") or each.op is CONSTANT for each in args
-    )
+    computed = all(each.op.name in ("float", "infix") or each.op is CONSTANT for each in args)
     for position, values in enumerate(possible):
         for bits in values:
             if bits in (_UNKNOWN, _MINUS_ONE, _MINUS_ZERO) or bits & 0x7FFFFFFF > 0x7F800000:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ptxsplice.lift.control import Control
-from ptxsplice.lift.graph import BRANCH, Block, Routine
+from ptxsplice.lift.graph import BRANCH, CONSTANT, COPY, Block, Routine, Variable
 from ptxsplice.lift.offsets import base
 from ptxsplice.lift.passes.scheduling import Schedule
 from ptxsplice.lift.printing.code import negated
@@ -36,7 +36,7 @@ def body_lines(routine: Routine, schedule: Schedule, names: Names) -> list[str]:
             else:
                 own += statements.lines(group)
     items = arrange(control, lines, tests)
-    _drop_repeated_zeros(items, set())
+    _drop_repeated_constants(items, {})
     make_for_loops(items)
     add_source_lines(items)
     declare(items, at_top=bool(control.tangled))
@@ -44,21 +44,22 @@ def body_lines(routine: Routine, schedule: Schedule, names: Names) -> list[str]:
     return lay_out(items)
 
 
-def _drop_repeated_zeros(items: list[Item], cleared: set[str]) -> None:
-    """An accumulator is cleared for the way that skips a loop, and then again before the loop."""
+def _drop_repeated_constants(items: list[Item], known: dict[Variable, str]) -> None:
+    """A variable gets a constant for the way that skips some code, and then again within it."""
     kept: list[Item] = []
-    zeros = set(cleared)
+    known = dict(known)
     for item in items:
-        if isinstance(item, Line) and item.text.endswith(" = {};"):
-            if item.text in zeros:
+        if isinstance(item, Line):
+            if item.defines and known.get(item.defines) == item.text:
                 continue
-            zeros.add(item.text)
-        elif isinstance(item, Line):
-            names = {variable.name for variable in item.variables}
-            zeros = {text for text in zeros if text.split()[0] not in names}
+            for variable in item.variables:
+                known.pop(variable, None)
+            node = item.origin
+            if item.defines and node and node.op is COPY and node.args[0].op is CONSTANT:
+                known[item.defines] = item.text
         else:
             for inner in (item.then, item.otherwise) if isinstance(item, If) else ():
-                _drop_repeated_zeros(inner, zeros)
-            zeros = set()
+                _drop_repeated_constants(inner, known)
+            known = {}
         kept.append(item)
     items[:] = kept

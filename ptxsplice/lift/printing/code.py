@@ -90,6 +90,8 @@ def literal(bits: int, width: int, type: str) -> Code:
         return Code("true" if bits else "false", type)
     if type in SIGNED.values():
         value = signed(bits, width)
+        if value >= 1 << 31:
+            return Code(f"{value:#x}ll", "i64", number=value)
         return number(value) if value != -(1 << 31) or width > 32 else cast(number(bits), "int")
     if type in INTEGERS:
         return number(bits)

@@ -4,74 +4,55 @@ from __future__ import annotations
 
 import operator
 import re
+from collections import Counter
 
+from ptxsplice.lift.graph import Variable
 from ptxsplice.lift.printing.statements import Line
-from ptxsplice.lift.printing.structure import If, Item, Loop, Test, bodies, walk
+from ptxsplice.lift.printing.structure import Item, Loop, bodies, variables_of, walk
 
-_STEP = re.compile(r"(\w+) [-+]= [^;]+;")
 _RELATIONS = {"<": operator.lt, "<=": operator.le, "!=": operator.ne, ">": operator.gt}
-_MIRRORED = {"<": ">", "<=": ">=", "!=": "!=", ">": "<", ">=": "<="}
 
 
 def make_for_loops(items: list[Item]) -> None:
-    _visit(items, None)
-    for item in walk(items):
-        for number, inner in enumerate(bodies(item)):
-            _visit(
-                inner,
-                (item.test.opposite if number else item.test) if isinstance(item, If) else None,
-            )
+    mentions = _mentions(items)
+    for body in [items, *(inner for item in walk(items) for inner in bodies(item))]:
+        for loop in [item for item in body if isinstance(item, Loop)]:
+            _try_for(loop, body, mentions)
 
 
-def _visit(body: list[Item], around: Test | None) -> None:
-    for loop in [item for item in body if isinstance(item, Loop) and item.test]:
-        assert loop.test
-        before = body[: body.index(loop)]
-        for step in reversed(_plain_end(loop.body)):
-            match = _STEP.fullmatch(step.text)
-            start = match and _start(before, match[1])
-            if not match or not start or not _is_last_use(step, loop.body, match[1]):
-                continue
-            known = around if all(isinstance(each, Line) for each in before) else None
-            if _holds_at_first(
-                loop.test, match[1], start.text.partition(" = ")[2][:-1], known, before
-            ):
-                loop.body.remove(step)
-                loop.counter = f"; {loop.test.holds.text}; {step.text[:-1]}"
-                loop.test = loop.test._replace(variables=[*loop.test.variables, *step.variables])
-                break
+def _mentions(items: list[Item]) -> Counter[Variable]:
+    return Counter(variable for item in walk(items) for variable in variables_of(item))
 
 
-def _plain_end(items: list[Item]) -> list[Line]:
-    found: list[Line] = []
+def _try_for(loop: Loop, around: list[Item], mentions: Counter[Variable]) -> None:
+    if not loop.test or not loop.test.holds.operation:
+        return
+    name, symbol, bound = loop.test.holds.operation
+    step = _last_mention(loop.body, name)
+    start = _last_mention(around[: around.index(loop)], name)
+    first = re.fullmatch(rf"{re.escape(name)} = (\d+);", start.text) if start else None
+    if not (
+        step and start and first and re.fullmatch(rf"{re.escape(name)} [-+]= \d+u?;", step.text)
+    ):
+        return
+    if symbol not in _RELATIONS or bound.number is None or bound.number < 0:
+        return
+    if not _RELATIONS[symbol](int(first[1]), bound.number):
+        return
+    (counter,) = step.variables
+    is_own = mentions[counter] == _mentions([loop])[counter] + 1
+    counter.outside = is_own  # the heading declares it
+    loop.body.remove(step)
+    around.remove(start)
+    stepping = re.sub(r"(\w+) \+= 1u?$", r"++\1", step.text[:-1])
+    loop.counter = f"{f'{counter.type} ' * is_own}{start.text} {loop.test.holds.text}; {stepping}"
+
+
+def _last_mention(items: list[Item], name: str) -> Line | None:
+    """Among the plain statements at the end."""
     for item in reversed(items):
         if not isinstance(item, Line):
             break
-        found.append(item)
-    return found[::-1]
-
-
-def _mentions(line: Line, name: str) -> bool:
-    return any(variable.name == name for variable in line.variables)
-
-
-def _start(before: list[Item], name: str) -> Line | None:
-    last = next((line for line in reversed(_plain_end(before)) if _mentions(line, name)), None)
-    return last if last and last.defines and last.defines.name == name else None
-
-
-def _is_last_use(step: Line, body: list[Item], name: str) -> bool:
-    """Whether the step may go last: nothing after it uses the counter, or what it adds."""
-    later = body[body.index(step) + 1 :]
-    return not any(isinstance(x, Line) and set(x.variables) & set(step.variables) for x in later)
-
-
-def _holds_at_first(
-    test: Test, name: str, first: str, around: Test | None, before: list[Item]
-) -> bool:
-    if not test.holds.operation or test.holds.operation[0] != name:
-        return False
-    _, symbol, bound = test.holds.operation
-    if symbol in _RELATIONS and first.isdigit() and bound.number is not None and bound.number >= 0:
-        return bool(_RELATIONS[symbol](int(first), bound.number))
-    return False
+        if any(variable.name == name for variable in item.variables):
+            return item
+    return None

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ptxsplice.lift.graph import Variable
 from ptxsplice.lift.printing.statements import Line
-from ptxsplice.lift.printing.structure import If, Item, Jump, Label, Loop, bodies, walk
+from ptxsplice.lift.printing.structure import (
+    Item,
+    Jump,
+    Label,
+    bodies,
+    variables_of,
+    walk,
+)
 
 _Path = tuple[tuple[int, int], ...]  # of each scope around a use: its id, and the item's place
 
@@ -20,7 +25,7 @@ def declare(items: list[Item], at_top: bool) -> None:
         scopes[id(body)] = body
         for place, item in enumerate(body):
             path = (*around, (id(body), place))
-            for variable in _variables(item):
+            for variable in variables_of(item):
                 first[variable] = _shared(first.get(variable, path), path)
             for inner in bodies(item):
                 visit(inner, path)
@@ -35,12 +40,6 @@ def declare(items: list[Item], at_top: bool) -> None:
         passed = set(range(len(body))) if at_top else _jumped_over(body)
         for place, variables in sorted(wanted.get(scope, {}).items(), reverse=True):
             body[place:place] = _declarations(variables, body[place], place not in passed)
-
-
-def _variables(item: Item) -> Sequence[Variable]:
-    if isinstance(item, Line):
-        return item.variables
-    return item.test.variables if isinstance(item, (If, Loop)) and item.test else ()
 
 
 def _shared(earlier: _Path, later: _Path) -> _Path:

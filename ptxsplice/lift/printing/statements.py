@@ -16,7 +16,7 @@ LONGEST = 72  # tokens of a statement, which leaves room for a declaration
 _COMPOUND = frozenset({"+", "-", "*", "/", "^", "&", "|"})
 
 
-@dataclass
+@dataclass(eq=False)
 class Line:
     text: str
     variables: Sequence[Variable] = ()
@@ -39,7 +39,7 @@ class Statements:
         nodes = group.nodes
         if whole := _whole_copy(nodes):
             return [whole]
-        orders = [nodes]
+        orders = [nodes, *filter(None, [group.other_order])]
         if len(nodes) > 2 and not group.ordered and (first := nodes[0].values) and first[0].home:
             by_place = sorted(nodes, key=lambda node: (node.values[0].home or (0, 0))[1])
             orders += [by_place] * (by_place != nodes)

@@ -69,6 +69,13 @@ def bodies(item: Item) -> list[list[Item]]:
     return [item.body] if isinstance(item, Loop) else []
 
 
+def variables_of(item: Item) -> Sequence[Variable]:
+    """Those in the item itself, not in its bodies."""
+    if isinstance(item, Line):
+        return item.variables
+    return item.test.variables if isinstance(item, (If, Loop)) and item.test else ()
+
+
 def arrange(
     control: Control, lines: Mapping[Block, list[Line]], tests: Mapping[Block, Test]
 ) -> list[Item]:

@@ -49,7 +49,7 @@ def _jump(jump: Jump, labels: dict[Block, str]) -> str:
 
 def _loop(loop: Loop, depth: int, labels: dict[Block, str]) -> Iterator[str]:
     indent = _INDENT * depth
-    if loop.test and not loop.body:
+    if loop.test and not loop.body and not loop.counter:
         yield from wrapped(f"while ({loop.test.holds.text}) {{}}", indent)
         return
     yield f"{indent}#pragma unroll 1"

@@ -13,16 +13,23 @@ PTXSPLICE_INLINE void trap_kernel() { asm volatile("trap;" ::: "memory"); }
 // What the driver supplies.
 PTXSPLICE_INLINE u64 system_malloc(u64 size) { return u64(malloc(size)); }
 PTXSPLICE_INLINE void system_free(u64 address) { free((void*)address); }
-}
-extern "C" __device__ int ptxsplice_vprintf(const char*, void*) asm("vprintf");
-extern "C" __device__ void ptxsplice_assertfail(const void*, const void*, unsigned, const void*,
-                                                unsigned long long) asm("__assertfail");
-namespace ptxsplice {
 PTXSPLICE_INLINE u32 system_vprintf(u64 format, u64 values) {
-    return ptxsplice_vprintf((const char*)format, (void*)values);
+    u32 count;
+    asm volatile("{ .extern .func (.param .b32 n) vprintf(.param .b64 a, .param .b64 b);"
+                 "  .param .b32 count; .param .b64 format; .param .b64 values;"
+                 "  st.param.b64 [format], %1; st.param.b64 [values], %2;"
+                 "  call (count), vprintf, (format, values); ld.param.b32 %0, [count]; }"
+                 : "=r"(count) : "l"(format), "l"(values) : "memory");
+    return count;
 }
 PTXSPLICE_INLINE void system_assertfail(u64 message, u64 file, u32 line, u64 function, u64 size) {
-    ptxsplice_assertfail((void*)message, (void*)file, line, (void*)function, size);
+    asm volatile("{ .extern .func __assertfail(.param .b64 a, .param .b64 b, .param .b32 c,"
+                 "                             .param .b64 d, .param .b64 e);"
+                 "  .param .b64 p0; .param .b64 p1; .param .b32 p2; .param .b64 p3; .param .b64 p4;"
+                 "  st.param.b64 [p0], %0; st.param.b64 [p1], %1; st.param.b32 [p2], %2;"
+                 "  st.param.b64 [p3], %3; st.param.b64 [p4], %4;"
+                 "  call __assertfail, (p0, p1, p2, p3, p4); }"
+                 :: "l"(message), "l"(file), "r"(line), "l"(function), "l"(size) : "memory");
 }
 
 // Integers. Division by zero gives what the card gives.

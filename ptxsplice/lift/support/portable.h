@@ -59,6 +59,8 @@ PTXSPLICE_INLINE Halves<Element, 1> Halves<Element, COUNT>::operator[](int half)
 PTXSPLICE_OPERATOR(+, add) PTXSPLICE_OPERATOR(-, subtract) PTXSPLICE_OPERATOR(*, multiply)
 
 PTXSPLICE_INLINE float infinity() { return as<float>(0x7f800000u); }
+// A bf16 is the upper half of a float, NaN's payload included.
+PTXSPLICE_INLINE float widened(bf16x1 a) { return as<float>(pack(u16(0), a.bits)); }
 // A subnormal as a zero of its sign, which is how .ftz reads it.
 PTXSPLICE_INLINE float flushed(float a) {
     return as<u32>(a) & 0x7f800000u ? a : as<float>(as<u32>(a) & 0x80000000u);

@@ -45,7 +45,7 @@ def verbatim(frame: Frame, instruction: Instruction) -> None:
         for x, role in zip(instruction.operands, instruction.roles, strict=True)
     ]
     form = f"PTX({operation.text})"
-    if texts[:1] == ["out($R0)"] and len(call.targets) == 1:
+    if texts[:1] == ["into($R0)"] and len(call.targets) == 1:
         form, texts = f"{form}.get<$T>", texts[1:]
     quiet = not (operation.stores or operation.sync or operation.side_effect or operation.ordered)
     quiet &= operation.name != "activemask" and (
@@ -118,14 +118,14 @@ class _Call:
     def _result(self, register: Register) -> str:
         self._results += 1
         width = "" if register.bits == self.bits else f"<{UNSIGNED[register.bits]}>"
-        return f"out{width}($R{self._results - 1})"
+        return f"into{width}($R{self._results - 1})"
 
     def _vector(self, items: tuple[Operand, ...], role: isa.Role) -> str:
         alike = len({getattr(each, "bits", 0) for each in items}) == 1 and isinstance(
             items[0], Register
         )
         if alike and role.written and len(items) == len(self.targets):
-            return f"out<{len(items)}>($R)"
+            return f"into<{len(items)}>($R)"
         if alike and not role.written:
             self.args += map(self._frame.whole, items)
             return f"$[{len(self.args) - len(items)}:{len(self.args)}]"
