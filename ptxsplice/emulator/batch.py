@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -104,6 +104,7 @@ class Batch:
         self.trace = trace  # only under the sanitizer, as is the next
         self.mbarrier_watch: MbarrierWatch | None = None
         self.journal: Journal | None = None
+        self.before_transfer: Callable[..., None] | None = None  # of a group and a bulk copy
         self.checks = launch.checks
         self.shape = len(clusters), launch.warps, 32
         self.clusters: Array = np.array(clusters).reshape(-1, 1, 1)  # their numbers; x is fastest

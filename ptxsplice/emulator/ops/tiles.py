@@ -108,7 +108,7 @@ def _move_matrix(instruction: Instruction, decoder: Decoder) -> Aligned:
     return Aligned(lambda g: write(g, values.moved(_transposed, whole_warps(g, read(g)))))
 
 
-class _Tile:
+class MemoryTile:
     """A wmma operand in memory: lines, which are its rows or its columns, a stride apart."""
 
     def __init__(self, instruction: Instruction, place: Operand, decoder: Decoder) -> None:
@@ -146,7 +146,7 @@ class _Tile:
 
 def _load_tile(instruction: Instruction, decoder: Decoder) -> Aligned:
     target, place, *_ = instruction.operands
-    tile = _Tile(instruction, place, decoder)
+    tile = MemoryTile(instruction, place, decoder)
     write = mma.matrix_writer(tile.layout, target, decoder)
 
     def run(group: Group) -> None:
@@ -158,7 +158,7 @@ def _load_tile(instruction: Instruction, decoder: Decoder) -> Aligned:
 
 def _store_tile(instruction: Instruction, decoder: Decoder) -> Aligned:
     place, source, *_ = instruction.operands
-    tile = _Tile(instruction, place, decoder)
+    tile = MemoryTile(instruction, place, decoder)
     read = mma.matrix_reader(tile.layout, source, decoder)
     decoder.stores(tile.space, tile.dtype.itemsize)
 

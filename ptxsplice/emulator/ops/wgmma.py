@@ -11,6 +11,7 @@ import numpy as np
 from ptxsplice.emulator import matrices, values
 from ptxsplice.emulator.decoder import Builder, Decoder, literal
 from ptxsplice.emulator.group import Group
+from ptxsplice.emulator.memory.races import Access
 from ptxsplice.emulator.native.product_shape import Storage
 from ptxsplice.emulator.native.products import NativeProduct, Operands
 from ptxsplice.emulator.ops import mma
@@ -33,17 +34,19 @@ def _multiply(instruction: Instruction, decoder: Decoder) -> Aligned:
     assert op.scale_d is not None
     operands = instruction.operands
     in_registers = isinstance(operands[op.a], Vector)
-    scale_a, scale_b, across_a, across_b = _flags(operands[op.scale_d + 1 :], in_registers)
+    scale_a, scale_b, across_a, across_b = signs_and_transposes(
+        operands[op.scale_d + 1 :], in_registers
+    )
     if in_registers:
         layout = matrices.layout(fragments.fragment(op, "a"))
         a = mma.matrix_reader(layout, operands[op.a], decoder)
     else:
-        a = _tile(op, "a", operands[op.a], across_a, decoder)
-    b = _tile(op, "b", operands[op.b], across_b, decoder)
+        a = SharedOperand(op, "a", operands[op.a], across_a, decoder)
+    b = SharedOperand(op, "b", operands[op.b], across_b, decoder)
     layout = matrices.layout(fragments.fragment(op, "d"))
     readers = decoder.reads(operands[op.d], layout.type, layout.registers)
     write = mma.fragment_writer(layout, operands[op.d], decoder)
-    accumulates = _scale_d(operands[op.scale_d], decoder)
+    accumulates = keeps_accumulator(operands[op.scale_d], decoder)
     sparsity = mma.sparse_columns(op, instruction, decoder)
     native = _native(replace(op, n=_TILE), unit)
     if native:
@@ -94,7 +97,7 @@ def _tiles(a: Value, b: Value, c: Sequence[Value]) -> list[Operands]:
     ]
 
 
-def _flags(operands: Sequence[Operand], a_in_registers: bool) -> list[int]:
+def signs_and_transposes(operands: Sequence[Operand], a_in_registers: bool) -> list[int]:
     """The two signs, and whether A and B are transposed; types that lack any leave it out."""
     flags = [literal(operand) for operand in operands] or [1, 1]
     if a_in_registers and len(flags) == 3:
@@ -102,7 +105,7 @@ def _flags(operands: Sequence[Operand], a_in_registers: bool) -> list[int]:
     return [*flags, 0, 0, 0][:4]
 
 
-def _scale_d(operand: Operand, decoder: Decoder) -> Reader:
+def keeps_accumulator(operand: Operand, decoder: Decoder) -> Reader:
     if isinstance(operand, Immediate):
         return lambda group: values.EVERY if operand.value else values.NONE
     return decoder.read(operand, "pred")
@@ -118,34 +121,46 @@ def _scaled(matrix: Value, scale: int) -> Value:
     )
 
 
-def _tile(op: MatrixOp, role: str, operand: Operand, transposed: int, decoder: Decoder) -> Reader:
-    """Reads the warp's rows of A, or all of B, through a descriptor."""
-    read = decoder.read(operand, "b64")
-    bits = TYPES[op.a_type if role == "a" else op.b_type].bits
-    height, depth = (16, op.k // (1 + op.sparse)) if role == "a" else (op.n, op.k)
-    per_chunk = 8 * _CHUNK // bits
-    # A line runs along K, or if transposed along M or N.
-    lines, length = (depth, height) if transposed else (height, depth)
-    line, chunk = np.indices((lines, length // per_chunk)).reshape(2, 1, 1, -1)
+class SharedOperand:
+    """The warp's rows of A, or all of B, as a descriptor places them."""
 
-    def arrange(words: Array) -> Array:
-        items = matrices.elements(words, bits).reshape(*words.shape[:2], lines, length)
-        return items.swapaxes(2, 3) if (role == "a") == bool(transposed) else items
+    def __init__(
+        self, op: MatrixOp, role: str, operand: Operand, transposed: int, decoder: Decoder
+    ) -> None:
+        self._descriptor = decoder.read(operand, "b64")
+        self._role, self._transposed = role, bool(transposed)
+        self.bits = TYPES[op.a_type if role == "a" else op.b_type].bits
+        height, depth = (16, op.k // (1 + op.sparse)) if role == "a" else (op.n, op.k)
+        self._per_chunk = 8 * _CHUNK // self.bits
+        # A line runs along K, or if transposed along M or N.
+        self._shape = lines, length = (depth, height) if transposed else (height, depth)
+        self._places = np.indices((lines, length // self._per_chunk)).reshape(2, 1, 1, -1)
 
-    def load(group: Group) -> Value:
-        batch, descriptor = group.batch, per_warp(group, read(group), "a matrix descriptor")
-        first = 16 * (batch.threads[:, :, :1] // 32 % 4) if role == "a" else 0
-        lines_at = line if transposed else line + first
-        chunks_at = chunk + first // per_chunk if transposed else chunk
-        offsets = _addresses(descriptor.view(np.int64), lines_at, chunks_at, bool(transposed))
-        access = batch.shared.access(
+    def access(self, group: Group) -> Access:
+        """Of its chunks, line after line."""
+        batch, (line, chunk) = group.batch, self._places
+        descriptor = per_warp(group, self._descriptor(group), "a matrix descriptor")
+        first = 16 * (batch.threads[:, :, :1] // 32 % 4) if self._role == "a" else 0
+        lines_at = line if self._transposed else line + first
+        chunks_at = chunk + first // self._per_chunk if self._transposed else chunk
+        offsets = _addresses(descriptor.view(np.int64), lines_at, chunks_at, self._transposed)
+        return batch.shared.access(
             offsets + batch.own_shared, _CHUNK, group.warps, batch.span, "load"
         )
-        if batch.checks:
-            batch.shared.products.start(access, access.mask)
-        return values.moved(arrange, batch.shared.load(access, np.uint32))
 
-    return load
+    def arranged(self, items: Array) -> Array:
+        """The elements of those chunks, as a matrix."""
+        lines = items.reshape(*items.shape[:2], *self._shape)
+        return lines.swapaxes(2, 3) if (self._role == "a") == self._transposed else lines
+
+    def matrix(self, words: Array) -> Array:
+        return self.arranged(matrices.elements(words, self.bits))
+
+    def __call__(self, group: Group) -> Value:
+        shared, access = group.batch.shared, self.access(group)
+        if group.batch.checks:
+            shared.products.start(access, access.mask)
+        return values.moved(self.matrix, shared.load(access, np.uint32))
 
 
 def _addresses(descriptor: Array, line: Array, chunk: Array, transposed: bool) -> Array:

@@ -73,6 +73,8 @@ def perform(group: Group, transfer: Transfer) -> Arrival | None:
     With checks on, a copy leaves shared memory undefined, and returns what its mbarrier reveals.
     """
     group.batch.changes += 1
+    if group.batch.before_transfer:
+        group.batch.before_transfer(group, transfer)
     if trace := group.batch.trace:
         trace.issue(32 * transfer.issuer.warp + transfer.issuer.lane)
     try:
