@@ -33,7 +33,8 @@ def build(
 
 def _standalone(source: Path, output: Path, arch: str | None, defines: Sequence[str]) -> Path:
     unit = replace(hip_unit(source, arch, ()), defines=defines)
-    _write(output, unit.bitcode() if output.suffix == ".bc" else unit.code_object(), [source])
+    data = unit.bitcode() if output.suffix == ".bc" else unit.code_object()
+    _write(output, data, callee_files(source))
     return output
 
 
@@ -60,5 +61,5 @@ def _layer(layer: Layer, folder: Path, defines: Sequence[str]) -> list[Path]:
 
 
 def _write(path: Path, data: bytes, inputs: Sequence[Path]) -> None:
-    with whole_file(path, [file for each in inputs for file in callee_files(each)]) as file:
+    with whole_file(path, inputs) as file:
         file.write(data)
