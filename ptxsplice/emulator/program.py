@@ -41,6 +41,7 @@ class Program:
         self.polls_blocks = False  # and reads some in a loop, perhaps waiting for another block
         self.signal: Span | None = None  # the first of those whose value is used
         self.products: Counter[NativeProduct] = Counter()  # a guess at one warp's work in each
+        self.has_stretches = False
         self.seeks_stretches = True  # they are looked for once machine code pays
         self.untranslated: list[Code] = []
         self._codes: dict[Function, Code] = {}

@@ -62,7 +62,7 @@ class Scheduler:
         if program.seeks_stretches and jit.pays(instructions * _INSTRUCTION_WORK):
             from ptxsplice.emulator.stretches import add_stretches
 
-            program.seeks_stretches = False
+            program.seeks_stretches, program.has_stretches = False, True
             add_stretches(program, self._steps)
 
     def _groups(self) -> tuple[list[Group], list[Group]]:

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from ptxsplice import ir, isa
+from ptxsplice import Buffer, Launch, Plan, ir, isa, sanitize
 from ptxsplice.emulator import CpuDevice, stretches
 from ptxsplice.emulator.native import floats, jit, stretch
 from ptxsplice.isa import integers
@@ -216,3 +216,32 @@ def test_kernels_equal_the_gpu(name, runs):
 def test_without_machine_code_the_steps_run(monkeypatch):
     monkeypatch.setattr(jit, "compiled", lambda text: None)
     assert run(f"cnot.b32 %r0, %t; szext.wrap.s32 %r0, %r0, 1; {STORE}")[:2] == [2**32 - 1, 0]
+
+
+OWN_WORD = f"{TILE} st.shared.u32 [%r9], %t;"
+NEXT_LANE = "xor.b32 %r7, %t, 1; mad.lo.u32 %r7, %r7, 4, %r8;"
+WARP = "bar.warp.sync -1;"
+READ = "\nld.shared.u8 %r0, [%r7+1];\nld.shared.u32 %r1, [%r9]; add.u32 %r0, %r0, %r1;\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "count"),
+    [
+        (f"{OWN_WORD} {NEXT_LANE} {WARP} {READ}", 0),
+        (f"{OWN_WORD} {NEXT_LANE} {READ}", 1),
+        (f"{OWN_WORD} {NEXT_LANE} {WARP} {READ} st.shared.u8 [%r9+1], 9;", 1),
+        (f"{OWN_WORD} {NEXT_LANE} {WARP} {READ} st.shared.u8 [%r9+2], 9;", 0),
+        (f"{OWN_WORD} {NEXT_LANE} {WARP} {READ} {WARP} st.shared.u8 [%r9+1], 9;", 0),
+        (f"{OWN_WORD} {NEIGHBOUR} {WARP} {READ}", 1),
+        ("ld.global.u32 %r0, [%o]; add.u32 %r0, %r0, 1;\n", 0),
+        ("ld.global.u32 %r0, [%out]; add.u32 %r0, %r0, 1;\n", 1),
+    ],
+)
+def test_the_sanitizer_finds_the_same_with_machine_code(body, count, runs, monkeypatch):
+    buffers = [Buffer(name, "u32", [128]) for name in ("out", "other")]
+    launches = [Launch("k", [2], [64], args=["out", "other"])]
+    plan = Plan(ir.parse(kernels.text(body + STORE)), buffers=buffers, launches=launches)
+    found = sanitize(plan).findings
+    assert any(runs) and len(found) == count
+    monkeypatch.setenv("PTXSPLICE_NATIVE", "0")
+    assert found == sanitize(plan).findings

@@ -74,8 +74,12 @@ class Region:
             for marks, mark in zip(self.marks, (1, WRITTEN | UPDATED), strict=True):
                 _scatter(marks, index, np.full((1, 1, 1, size), mark, np.uint8), mask)
 
+    def takes_direct_loads(self) -> bool:
+        """Whether machine code may load bytes by itself."""
+        return True
+
     def note_load(self) -> None:
-        """Machine code has loaded some bytes by itself."""
+        """Machine code has done so."""
 
     def store(self, offsets: Array, value: Value, mask: Array) -> None:
         tolerated = self.allows_undefined and isinstance(value, Partial)

@@ -30,6 +30,8 @@ class Exposed(NamedTuple):
     data: Array
     holes: Array  # the gaps between variables among them
     races: OpenTables | None
+    # Under the sanitizer: for [block, warp, cell] the lanes that have read it, and a cell's bytes.
+    readers: tuple[Array, int] | None = None
 
 
 class SharedMemory:

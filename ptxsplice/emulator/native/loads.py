@@ -14,7 +14,7 @@ from ptxsplice.emulator.native.llvm import ADDRESS, INDEX, Kind, Term
 from ptxsplice.emulator.native.machine import MASK, MEMORY, Handler
 from ptxsplice.emulator.values import Array
 
-_TIME = Kind("i32")
+_WORD = Kind("i32")
 
 
 class Load(NamedTuple):
@@ -39,6 +39,7 @@ class _Memory(IntEnum):
     READS = auto()
     WRITES = auto()
     CLOCK = auto()
+    READERS = auto()
     WARPS = auto()
     CELL_SHIFT = auto()
     FIRST_NUMBER = auto()
@@ -49,7 +50,7 @@ def buffer_table(memory: DeviceMemory) -> Array:
     whether any were loaded."""
     table = np.zeros((max(memory.regions, default=0) + 1, 4), np.int64)
     for slot, region in memory.regions.items():
-        if region.extents.starts == [0]:
+        if region.extents.starts == [0] and region.takes_direct_loads():
             marks = 0 if region.marks is None else region.marks.loaded.ctypes.data
             table[slot] = region.data.ctypes.data, region.extents.end, marks, 0
     return table
@@ -75,6 +76,9 @@ def arguments(buffers: Array, shared: Exposed | None) -> list[int]:
         words[_Memory.WARPS] = races.clock.shape[1]
         words[_Memory.CELL_SHIFT] = races.cell.bit_length() - 1
         words[_Memory.FIRST_NUMBER] = races.first_number
+    if shared and shared.readers:
+        lanes, cell = shared.readers
+        words[_Memory.READERS], words[_Memory.CELL_SHIFT] = id(lanes), cell.bit_length() - 1
     return list(words.values())
 
 
@@ -90,12 +94,12 @@ def assembly(load: Load) -> str:
         slot = address >> SLOT_BITS
         offset = (address & (1 << SLOT_BITS) - 1) - (1 << SLOT_BITS - 1)
         if load.space == "shared":
-            _from_shared(code, load, address & 0xFFFFFFFF, result)
+            _from_shared(code, load, lane, address & 0xFFFFFFFF, result)
         elif load.space == "global":
             _from_buffer(code, load, slot, offset, result)
         else:
             with code.when(slot.test("==", SHARED_SLOT)):
-                _from_shared(code, load, offset, result)
+                _from_shared(code, load, lane, offset, result)
             with code.when(slot.test("!=", SHARED_SLOT)):
                 _from_buffer(code, load, slot, offset, result)
     return code.text()
@@ -112,27 +116,35 @@ def _from_buffer(code: Handler, load: Load, slot: Term, offset: Term, result: Te
     _deliver(load, buffer.load(ADDRESS).at(offset), result)
 
 
-def _from_shared(code: Handler, load: Load, offset: Term, result: Term) -> None:
+def _from_shared(code: Handler, load: Load, lane: Term, offset: Term, result: Term) -> None:
     """The gaps between variables are holes, so one look finds both kinds of fault."""
-
-    def own(table: _Memory) -> Term:
-        rows = Rows(code.machine_argument(table, ADDRESS))
-        return rows.of(code.block(), code.constant(INDEX, 0))
-
     _require_within(code, load, offset, code.machine_argument(_Memory.SHARED_BYTES))
-    code.give_up(own(_Memory.HOLES).load(Kind(f"i{load.bits}"), offset).test("!=", 0))
-    with code.when(code.machine_argument(_Memory.READS).test("!=", 0)):
-        shift, row = code.machine_argument(_Memory.CELL_SHIFT), code.machine_argument(_Memory.WARPS)
-        row = row * _TIME.size
-        number = code.machine_argument(_Memory.FIRST_NUMBER) + code.word(4)
-        with code.loop((offset.like(load.bits // 8 - 1) >> shift) + 1) as cell:
-            at = ((offset >> shift) + cell) * row
-            own(_Memory.READS).store(number.cast("trunc", "i32"), at + code.warp() * _TIME.size)
-            with code.when(code.machine_argument(_Memory.WRITES).test("!=", 0)):
-                times, clock = own(_Memory.WRITES).at(at), own(_Memory.CLOCK).at(code.warp() * row)
-                with code.loop(row, _TIME.size) as other:
-                    code.give_up(times.load(_TIME, other).test(">", clock.load(_TIME, other)))
-    _deliver(load, own(_Memory.DATA).at(offset), result)
+    code.give_up(_own(code, _Memory.HOLES).load(Kind(f"i{load.bits}"), offset).test("!=", 0))
+    shift = code.machine_argument(_Memory.CELL_SHIFT)
+    first, cells = offset >> shift, (offset.like(load.bits // 8 - 1) >> shift) + 1
+    with code.when(code.machine_argument(_Memory.READS).test("!=", 0)), code.loop(cells) as cell:
+        _enter_read(code, first + cell)
+    with code.when(code.machine_argument(_Memory.READERS).test("!=", 0)), code.loop(cells) as cell:
+        readers = code.own(code.machine_argument(_Memory.READERS, ADDRESS)).at((first + cell) * 4)
+        readers.store(readers.load(_WORD) | (lane.like(1) << lane).cast("trunc", "i32"))
+    _deliver(load, _own(code, _Memory.DATA).at(offset), result)
+
+
+def _enter_read(code: Handler, cell: Term) -> None:
+    """As `memory.races` does, but any write that is not ordered before it is too much."""
+    row = code.machine_argument(_Memory.WARPS) * _WORD.size
+    number = (code.machine_argument(_Memory.FIRST_NUMBER) + code.word(4)).cast("trunc", "i32")
+    _own(code, _Memory.READS).store(number, cell * row + code.warp() * _WORD.size)
+    with code.when(code.machine_argument(_Memory.WRITES).test("!=", 0)):
+        times = _own(code, _Memory.WRITES).at(cell * row)
+        clock = _own(code, _Memory.CLOCK).at(code.warp() * row)
+        with code.loop(row, _WORD.size) as other:
+            code.give_up(times.load(_WORD, other).test(">", clock.load(_WORD, other)))
+
+
+def _own(code: Handler, table: _Memory) -> Term:
+    """This block's part."""
+    return Rows(code.machine_argument(table, ADDRESS)).of(code.block(), code.constant(INDEX, 0))
 
 
 def _require_within(code: Handler, load: Load, offset: Term, size: Term) -> None:

@@ -15,12 +15,13 @@ from ptxsplice.emulator.findings import Finding
 from ptxsplice.emulator.memory.journal import Journal
 from ptxsplice.emulator.memory.races import Access
 from ptxsplice.emulator.memory.regions import SLOT_BITS, DeviceMemory, Region
-from ptxsplice.emulator.memory.shared import SharedMemory
+from ptxsplice.emulator.memory.shared import Exposed, SharedMemory
 from ptxsplice.emulator.memory.tables import rows_at
 from ptxsplice.emulator.sanitizer import events
 from ptxsplice.emulator.sanitizer.accumulators import AccumulatorWatch
 from ptxsplice.emulator.sanitizer.events import CLUSTER_BARRIER, SHARED, Channel
 from ptxsplice.emulator.sanitizer.mbarriers import MbarrierWatch
+from ptxsplice.emulator.sanitizer.merging import MergedReads
 from ptxsplice.emulator.sanitizer.sites import Sites
 from ptxsplice.emulator.sanitizer.trace import Trace
 from ptxsplice.emulator.sanitizer.waits import Groups
@@ -36,13 +37,24 @@ from ptxsplice.emulator.values import (
 )
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Register
-from ptxsplice.source import Fault
+from ptxsplice.source import Fault, Span
 
 
 class TracedShared(SharedMemory):
     def __init__(self, blocks: int, launch: Launch, trace: Trace) -> None:
         super().__init__(blocks, launch.shared_extents, checks=True, races=None)
-        self._trace = trace
+        self._trace, self._launch = trace, launch
+
+    def exposed(self, loads: Sequence[Span]) -> Exposed | None:
+        if (tables := super().exposed(loads)) is None:
+            return None
+        self._trace.merge_reads(self._merged, loads[0])
+        return tables._replace(readers=(self._merged.lanes, self._merged.cell))
+
+    @functools.cached_property
+    def _merged(self) -> MergedReads:
+        shape, cell = (self._blocks, self._launch.warps), self._launch.program.narrowest_store
+        return MergedReads(shape, self._data.shape[1], cell)
 
     def load(self, access: Access, dtype: DTypeLike, atomic: bool = False) -> Value:
         value = self.peek(access, dtype)
@@ -74,6 +86,12 @@ class TracedRegion(Region):
         size = found.itemsize * count
         # Only a load into registers is ever made undefined, and those take any value.
         return cast(Array, self._trace.load(self._slot, offsets, size, mask, found))
+
+    def takes_direct_loads(self) -> bool:
+        return self._trace.may_drop(self._slot)
+
+    def note_load(self) -> None:
+        self._trace.drop(self._slot)
 
     def store(self, offsets: Array, value: Value, mask: Array) -> None:
         bits, silent, overruled = bits_of(value), NONE, NONE

@@ -30,6 +30,10 @@ class _Stopped(Exception):
     """The launches that follow would run on the results of half a launch."""
 
 
+class _TooHasty(Exception):
+    """Something was found in a run that machine code had a part in."""
+
+
 @dataclass(eq=False)
 class _Launched:
     """What the runs so far have shown of one launch."""
@@ -51,16 +55,22 @@ def sanitized(
     """What is found while `work` fills a device and launches on it.
 
     It is called again, with a fresh device, where a read races: only a second run, with the read's
-    value marked, shows whether that value is used.
+    value marked, shows whether that value is used. And it starts anew, without machine code, if
+    anything is found with it: such a trace does not have each read at its own line and time.
     """
     launches: list[_Launched] = []
+    hasty = True
     while not launches or any(each.findings is None for each in launches):
-        device = _SanitizingDevice(model, workers, allow, first_nonfinite, launches)
+        device = _SanitizingDevice(model, workers, allow, first_nonfinite, launches, hasty)
         try:
             work(device)
         except _Stopped:
             pass
+        except _TooHasty:
+            launches.clear()
+            continue
         finally:
+            hasty = device.hasty
             device.close()
         if not launches:
             break
@@ -81,9 +91,11 @@ class _SanitizingDevice(CpuDevice):
         allow: Sequence[int | str],
         first_nonfinite: bool,
         launches: list[_Launched],
+        hasty: bool,
     ) -> None:
         super().__init__(model, checks=True, workers=workers, allow=allow)
         self.launched = 0
+        self.hasty, self._was_hasty = hasty, False
         self._first_nonfinite = first_nonfinite
         self._known = launches
         self._instrumenters: dict[Function, Instrumenter] = {}
@@ -97,9 +109,13 @@ class _SanitizingDevice(CpuDevice):
             self._known.append(_Launched())
         known, entry = self._known[self.launched], launch.program.entry
         self.launched += 1
-        sites = self._instrumenters[entry].sites
-        recorder = Recorder(launch, steps, sites, self._allow, known.kept)
+        instrumenter, program = self._instrumenters[entry], launch.program
+        program.seeks_stretches = self.hasty and not (
+            program.has_stretches or instrumenter.watches_registers
+        )
+        recorder = Recorder(launch, steps, instrumenter.sites, self._allow, known.kept)
         records = self._records(recorder, known.verdict)
+        self._was_hasty |= any(record.hasty for record in records)
         if known.verdict is None:
             known.printed = [text for record in records for text in record.printed]
             if missing := verdicts.unrecorded(records) - known.kept:
@@ -109,6 +125,10 @@ class _SanitizingDevice(CpuDevice):
                 known.findings = None if known.verdict.doubts else known.verdict.findings(records)
         elif known.findings is None:
             known.findings = known.verdict.findings(records)
+        if (known.verdict and known.verdict.races) or any(record.findings for record in records):
+            self.hasty = False
+            if self._was_hasty:
+                raise _TooHasty
         known.stopped = any(record.stopped for record in records)
         if known.stopped:
             raise _Stopped

@@ -43,6 +43,8 @@ class Instrumenter:
     def __call__(self, instruction: Instruction, action: Action, decoder: Decoder) -> Action:
         operation, function = instruction.operation, decoder.code.function
         before = [self._register_check(instruction, function)]
+        if operation.pure and not (before[0] or self._nonfinite):
+            return action
         after: list[_Hook | None] = []
         spaces = {*operation.loads, *operation.stores}
         if operation.flow != "call" and (
@@ -70,6 +72,10 @@ class Instrumenter:
         if isinstance(action, Control):
             return _control(action, list(filter(None, before)))
         return Aligned(wrapped(action.run)) if isinstance(action, Aligned) else wrapped(action)
+
+    @property
+    def watches_registers(self) -> bool:
+        return self._nonfinite or any(self._fragments.values())
 
     def _ordering(self, instruction: Instruction) -> _Hook | None:
         operation = instruction.operation

@@ -35,6 +35,7 @@ class Record:
     history: History
     findings: list[SanitizerFinding] = field(default_factory=list)  # that need no more than a look
     stopped: bool = False  # by the last of them
+    hasty: bool = False  # machine code may have run a part of it
     printed: list[str] = field(default_factory=list)
     hazards: list[Hazards] = field(default_factory=list)  # in shared memory, before flags count
     models: Array | None = None  # for each cluster, the one whose shared hazards stand for its own
@@ -122,7 +123,7 @@ class Recorder:
             hear(finding)
         if batch.dead_end and not unbalanced:
             hear(batch.dead_end)
-        record.printed = batch.printed
+        record.printed, record.hasty = batch.printed, self.launch.program.has_stretches
         record.findings = [
             self.reporter.finding(*key, message, hint, sum(counts))
             for key, (message, hint, counts) in heard.items()

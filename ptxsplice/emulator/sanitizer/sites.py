@@ -10,6 +10,7 @@ import numpy as np
 from ptxsplice.emulator.sanitizer.events import Scope
 from ptxsplice.emulator.values import Array
 from ptxsplice.ir.model import Instruction
+from ptxsplice.source import Span
 
 _SCOPES = {"cta": Scope.BLOCK, "cluster": Scope.CLUSTER}
 _ASYNC_PROXY = ("cp.async.bulk", "cp.reduce.async.bulk", "wgmma.mma_async")
@@ -100,6 +101,14 @@ class Sites(list[Site]):
         if site.name.endswith("bulk.tensor"):
             self.append(Site(len(self), instruction, result_is_used, reads_map=True))
         return site
+
+    def at(self, span: Span) -> Site:
+        """Once all are there."""
+        return self._by_span[span]
+
+    @cached_property
+    def _by_span(self) -> dict[Span, Site]:
+        return {site.instruction.span: site for site in self}
 
     @cached_property
     def _columns(self) -> dict[str, Array]:

@@ -11,8 +11,10 @@ from ptxsplice.emulator import values
 from ptxsplice.emulator.memory.regions import SLOT_BITS, Region
 from ptxsplice.emulator.sanitizer import events
 from ptxsplice.emulator.sanitizer.events import SHARED, Access, Channel, History, Role
+from ptxsplice.emulator.sanitizer.merging import MergedReads
 from ptxsplice.emulator.sanitizer.sites import Site, Sites
 from ptxsplice.emulator.values import EVERY, NONE, Array, Partial, Suspect, Value, as_mask, uniform
+from ptxsplice.source import Span
 
 _WIDEST = 16  # bytes of one access
 _MOST_IDLE_BYTES = 1 << 26  # of the addresses at which a buffer that nobody has written was read
@@ -57,11 +59,25 @@ class Trace:
         self._issuer: Array | None = None  # the thread whose bulk copy is being made
         self._unended: list[Access] = []  # of that copy, or of an st.async
         self._threads = np.arange(history.geometry.threads).reshape(1, -1, 32)
+        self._merged: tuple[MergedReads, Site] | None = None
         self._idle_bytes: dict[int, int] = {}
         self._arrays: dict[tuple[object, ...], Array] = {}
         self._collisions: dict[tuple[int, int], bool] = {}
 
+    def merge_reads(self, reads: MergedReads, span: Span) -> None:
+        """Machine code is about to add to some reads, of which one is made at this load."""
+        self._merged = reads, self._sites.at(span)
+
+    def may_drop(self, memory: int) -> bool:
+        return memory not in self.written and memory not in self._kept
+
+    def drop(self, memory: int) -> None:
+        """Keep no record of a buffer's reads. If it is written after all, the launch runs again."""
+        self.dropped.add(memory)
+        self.accesses.pop(memory, None)
+
     def enter(self, site: Site) -> None:
+        self._add_merged()
         self.site, self.site_number = site, site.number
         self._issuer, self._unended = None, []
 
@@ -139,6 +155,7 @@ class Trace:
         self.sync(events.Pass, lanes, events.CLUSTER_BARRIER, phase)
 
     def sync(self, kind: Callable[..., events.Sync], lanes: Array, *details: object) -> None:
+        self._add_merged()
         self.now += 1
         if self.judged:
             details = tuple(self._lean(d) if isinstance(d, np.ndarray) else d for d in details)
@@ -204,15 +221,24 @@ class Trace:
             elif channel >= Channel.COPY:
                 self._unended.append(access)
 
+    def _add_merged(self) -> None:
+        if self._merged is None:
+            return
+        (reads, site), self._merged, self._issuer = self._merged, None, None
+        if found := reads.take():
+            self.now += 1
+            offsets, mask = map(self._lean, found)
+            what = self.now, site.number, SHARED, Role.READ, offsets, reads.cell, mask
+            self._keep(Access(*what, self._makers(offsets, Channel.PLAIN), Channel.PLAIN))
+
     def _keep(self, access: Access) -> None:
         memory = access.memory
         if access.role >= Role.STRONG_WRITE:
             self.written.add(memory)
-        elif memory != SHARED and memory not in self.written and memory not in self._kept:
+        elif memory != SHARED and self.may_drop(memory):
             self._idle_bytes[memory] = self._idle_bytes.get(memory, 0) + access.offsets.nbytes
             if self._idle_bytes[memory] > _MOST_IDLE_BYTES:
-                self.dropped.add(memory)
-                self.accesses.pop(memory, None)
+                self.drop(memory)
                 return
         self.accesses.setdefault(memory, []).append(access)
 
