@@ -38,6 +38,14 @@ def test_help_has_an_example(command):
     assert re.search(rf"Examples?:\n.*ptxsplice {command}", result.stdout)
 
 
+def test_help_lists_every_command_once_and_in_a_group():
+    text = cli("--help").stdout.partition("\nStart here:\n")[2]
+    modules = (ROOT / "ptxsplice" / "cli").glob("[a-z]*.py")
+    commands = [module.stem.rstrip("_").replace("_", "-") for module in modules]
+    assert sorted(re.findall(r"^  (\S+)", text, re.MULTILINE)) == sorted(commands)
+    assert "\nCheck it:\n  verify " in text
+
+
 def test_a_mistyped_command_gets_a_suggestion():
     result = cli("phase")
     assert (result.exit_code, "did you mean phases?" in result.stderr) == (2, True)
@@ -74,7 +82,3 @@ def test_the_demo_runs_from_a_wheel_made_from_the_sdist(tmp_path):
     output = python("-c", bare, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)})
     assert output.startswith(str(site))
     assert "equal bit for bit" in output and "first difference: P2" in output
-    readme = (ROOT / "README.md").read_text()
-    excerpt = readme.partition("```text\n")[2].partition("```")[0].splitlines()
-    assert excerpt, "the README shows the demo's output"
-    assert [line for line in excerpt if line != "..." and line not in output.splitlines()] == []

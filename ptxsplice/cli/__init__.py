@@ -12,29 +12,46 @@ from ptxsplice import __version__
 from ptxsplice.cli._endings import explained
 from ptxsplice.source import suggest
 
-_COMMANDS = {
-    "demo": "Do the whole job on a bundled layer, with no GPU.",
-    "extract": "Write out the PTX inside a library, executable or fatbin.",
-    "capture": "Store a running program's launches as plans.",
-    "check": "Parse every function and resolve every name.",
-    "fmt": "Print a module from its parsed form.",
-    "phases": "List and explain a kernel's tensor-core phases.",
-    "abi": "Show what crosses a cut and what its callee owes.",
-    "cut": "Replace regions with calls.",
-    "lift": "Turn a region or a kernel into C++ with the same bits.",
-    "scaffold": "Write a recipe, a header and a callee to fill in.",
-    "plan": "Write a starting plan from an entry's signature.",
-    "admit": "Tell whether a card can run some plans.",
-    "run": "Run a plan and store its outputs.",
-    "sanitize": "Run a plan with every check, and list all findings.",
-    "oracle": "Run a plan with probes and store the accumulators.",
-    "compare": "Find where two dumps or results first differ, and why.",
-    "verify": "Splice a layer, run it, and check it against its dump.",
-    "build": "Build verified HIP source for an AMD card.",
-    "swap": "Run a program with other kernels in place of its own.",
-    "make-ptx": "Apply a d4r recipe, as make_ptx.py does.",
-    "import": "Turn d4r's captures into plans and its payloads into dumps.",
+_GROUPS = {
+    "Start here": {
+        "demo": "Do the whole job on a bundled layer, with no GPU.",
+    },
+    "Get a kernel and its launch": {
+        "extract": "Write out the PTX inside a library, executable or fatbin.",
+        "capture": "Store a running program's launches as plans.",
+        "plan": "Write a starting plan from an entry's signature.",
+    },
+    "Read it": {
+        "check": "Parse every function and resolve every name.",
+        "fmt": "Print a module from its parsed form.",
+        "phases": "List and explain a kernel's tensor-core phases.",
+        "abi": "Show what crosses a cut and what its callee owes.",
+    },
+    "Change it": {
+        "lift": "Turn a region or a kernel into C++ with the same bits.",
+        "scaffold": "Write a recipe, a header and a callee to fill in.",
+        "cut": "Replace regions with calls.",
+    },
+    "Run it": {
+        "run": "Run a plan and store its outputs.",
+        "oracle": "Run a plan with probes and store the accumulators.",
+        "admit": "Tell whether a card can run some plans.",
+    },
+    "Check it": {
+        "verify": "Splice a layer, run it, and check it against its dump.",
+        "sanitize": "Run a plan with every check, and list all findings.",
+        "compare": "Find where two dumps or results first differ, and why.",
+    },
+    "Put it to use": {
+        "swap": "Run a program with other kernels in place of its own.",
+        "build": "Build verified HIP source for an AMD card.",
+    },
+    "Work with d4r": {
+        "make-ptx": "Apply a d4r recipe, as make_ptx.py does.",
+        "import": "Turn d4r's captures into plans and its payloads into dumps.",
+    },
 }
+_COMMANDS = [name for group in _GROUPS.values() for name in group]
 
 
 class _Commands(click.Group):
@@ -49,8 +66,10 @@ class _Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(_COMMANDS.items()))
+        width = max(map(len, _COMMANDS))
+        for title, group in _GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in group.items()])
 
     def invoke(self, ctx: click.Context) -> object:
         gc.set_threshold(200_000, 50)  # a command builds large graphs and drops few cycles
@@ -62,12 +81,13 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="ptxsplice")
 def main() -> None:
-    """Cut a region out of a PTX kernel, splice in your own function, and check it bit for bit.
+    """Read, change and check a GPU kernel that you have only as PTX.
 
     Exit 0: done, equal or admitted. 1: a difference, a fault or an unmet demand. 2: bad input or
     something unsupported.
 
     \b
     Example:
-      ptxsplice demo
+      ptxsplice lift kernel.ptx --plan plan.toml -o port
+      ptxsplice verify port
     """
