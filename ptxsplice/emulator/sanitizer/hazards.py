@@ -145,16 +145,21 @@ class Judge:
         return _questions(entries, first, second)._replace(column=column.astype(np.int32))
 
     def _exempt(self, first: Entries, second: Entries) -> Array:
-        """Pairs that need no order: morally strong ones, and a warp's own matrix moves."""
+        """Pairs that need no order: morally strong ones, and those that a warp makes in turn."""
         sites, distance = self._sites, self.distance(first, second)
         strong = np.ones(len(distance), bool)
         for side in (first, second):
             strong &= (side.role == Role.STRONG_READ) | (side.role == Role.STRONG_WRITE)
             strong &= sites.column("scope")[side.site] >= distance
         moves = sites.column("collective") & ~sites.column("asynchronous")
+        in_warp = (distance == Scope.BLOCK) & (first.thread >> 5 == second.thread >> 5)
         in_turn = moves[first.site] & moves[second.site] & (first.time != second.time)
-        in_turn &= (distance == Scope.BLOCK) & (first.thread >> 5 == second.thread >> 5)
-        return np.asarray(strong | in_turn)
+        read = in_warp & (first.role == Role.READ)
+        for load in np.unique(first.site[read]).tolist():
+            if store := sites[load].passed_to:
+                stores = np.array([site.instruction is store for site in sites])
+                in_turn |= read & (first.site == load) & stores[second.site]
+        return np.asarray(strong | in_warp & in_turn)
 
 
 def _questions(entries: Entries, first: Array, second: Array) -> Questions:

@@ -50,7 +50,7 @@ class Instrumenter:
         if operation.flow != "call" and (
             operation.sync or operation.flow in ("exit", "return") or spaces & _SHARED_WITH_OTHERS
         ):
-            site = self.sites.add(instruction, _result_is_used(instruction, function))
+            site = self.sites.add(instruction, function)
             before = [_entering(site), self._ordering(instruction), *before]
         if operation.name == "tensormap.cp_fenceproxy":  # the whole warp makes its copy
             before.append(_meet_in_warp)
@@ -212,14 +212,6 @@ def _surviving(run: Run, instruction: Instruction, decoder: Decoder) -> Run:
         group.mask = mask
 
     return run_surviving
-
-
-def _result_is_used(instruction: Instruction, function: Function) -> bool:
-    if not instruction.operation.atomic:
-        return True
-    facts = flow(function)
-    writes = facts.effects[instruction.index].writes
-    return bool(writes) and not facts.liveness.after(instruction.index).isdisjoint(writes)
 
 
 def _wgmma_registers(instruction: Instruction) -> tuple[list[Register], list[Register]]:

@@ -7,13 +7,17 @@ from functools import cached_property
 
 import numpy as np
 
+from ptxsplice.analysis.flow import flow
 from ptxsplice.emulator.sanitizer.events import Scope
 from ptxsplice.emulator.values import Array
-from ptxsplice.ir.model import Instruction
+from ptxsplice.ir.model import Function, Instruction
+from ptxsplice.ir.operands import Register
 from ptxsplice.source import Span
 
 _SCOPES = {"cta": Scope.BLOCK, "cluster": Scope.CLUSTER}
 _ASYNC_PROXY = ("cp.async.bulk", "cp.reduce.async.bulk", "wgmma.mma_async")
+_EXCHANGES = ("shfl", "vote", "redux", "match")
+_MOST_STEPS = 256  # from a load to the store that it leads to
 _LOADS = ("ld", "ldu", "ldmatrix", "wmma.load", "wgmma.mma_async")
 
 
@@ -21,7 +25,7 @@ _LOADS = ("ld", "ldu", "ldmatrix", "wmma.load", "wgmma.mma_async")
 class Site:
     number: int
     instruction: Instruction
-    result_is_used: bool
+    function: Function
     reads_map: bool = False  # a tensor copy has a second site, for its look at the map
 
     @property
@@ -68,7 +72,33 @@ class Site:
     @cached_property
     def observes(self) -> bool:
         """Whether the thread learns what it reads."""
-        return bool(self.instruction.operation.loads) and self.result_is_used
+        operation, facts = self.instruction.operation, flow(self.function)
+        if not operation.atomic:
+            return bool(operation.loads)
+        results = facts.effects[self.instruction.index].writes
+        return bool(results) and not facts.liveness.after(self.instruction.index).isdisjoint(
+            results
+        )
+
+    @cached_property
+    def passed_to(self) -> Instruction | None:
+        """The next store, if what that stores depends on this load by way of a warp's exchange.
+
+        Its warp cannot make that store before every lane has loaded.
+        """
+        facts, start = flow(self.function), self.instruction.index
+        loaded, exchanged = set(facts.effects[start].writes), set[Register]()
+        for index in range(start + 1, min(start + _MOST_STEPS, len(facts.effects))):
+            reads, writes, operation = facts.effects[index]
+            if operation.stores:
+                return None if exchanged.isdisjoint(reads) else facts.instructions[index]
+            exchanges = operation.name in _EXCHANGES and not loaded.isdisjoint(reads)
+            for holders, gains in ((exchanged, exchanges), (loaded, False)):
+                if gains or not holders.isdisjoint(reads):
+                    holders.update(writes)
+                elif facts.instructions[index].guard is None:
+                    holders.difference_update(writes)
+        return None
 
     @cached_property
     def collective(self) -> bool:
@@ -96,10 +126,10 @@ class Site:
 class Sites(list[Site]):
     most_pending = 0  # groups that any wait of the program leaves in flight
 
-    def add(self, instruction: Instruction, result_is_used: bool) -> Site:
-        self.append(site := Site(len(self), instruction, result_is_used))
+    def add(self, instruction: Instruction, function: Function) -> Site:
+        self.append(site := Site(len(self), instruction, function))
         if site.name.endswith("bulk.tensor"):
-            self.append(Site(len(self), instruction, result_is_used, reads_map=True))
+            self.append(Site(len(self), instruction, function, reads_map=True))
         return site
 
     def at(self, span: Span) -> Site:

@@ -57,6 +57,14 @@ def test_a_used_read_is_not_hidden_by_an_unused_one_after_it():
     only(SHARED, f"{body}st.shared.u32 [%r8], 999; // here\n{USE}")
 
 
+@pytest.mark.parametrize(("stored", "count"), [("%r1", 0), ("%t", 1)])
+def test_a_store_that_depends_on_its_warps_loads_comes_after_them(stored, count):
+    body = f"""{FILLED}and.b32 %r7, %r8, -128; ld.shared.u32 %r0, [%r7];
+        shfl.sync.bfly.b32 %r1, %r0, 1, 31, -1; add.u32 %r1, %r1, 5; setp.eq.u32 %p1, %t, 3;
+        @%p1 st.shared.u32 [%r7], {stored}; {USE}"""
+    assert len(findings(body)) == count
+
+
 def test_a_use_in_one_block_is_enough():
     only(SHARED, f"{PREFETCH}setp.eq.u32 %p1, %b, 3; @%p1 {USE}", grid=5)
 
