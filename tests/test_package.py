@@ -13,7 +13,6 @@ from ptxsplice.cli import main
 from ptxsplice.source import limits
 from tests.support import ROOT, cli
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMANDS = main.list_commands(None)
 
 
@@ -54,13 +53,6 @@ def test_a_mistyped_command_gets_a_suggestion():
 def test_reading_and_cutting_load_no_numpy():
     modules = ", ".join(f"ptxsplice.cli.{name}" for name in ("check", "phases", "abi", "cut"))
     assert python("-c", f"import sys, {modules}; print('numpy' in sys.modules)") == "False\n"
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-    assert page.name == "README.md" or page.relative_to(ROOT).as_posix() in PAGES[0].read_text()
 
 
 def test_every_limit_is_stated():

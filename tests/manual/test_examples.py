@@ -1,0 +1,72 @@
+"""Runs the README's paths and the page of concepts, and holds what they show to what happens.
+
+In shown text, `...` stands for anything, and spaces and line ends count alike.
+"""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, cli
+
+# What a page shows of a command that exits with 1.
+FAILURES = re.compile(r"not equal|first difference|\d+ findings?$", re.MULTILINE)
+NEEDS = {
+    "ptxsplice": [pytest.mark.nvrtc],
+    "Port a vendor's kernel": [pytest.mark.nvrtc, pytest.mark.hip],
+    "Debug a Triton kernel": [pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")],
+}
+
+
+def sections(page):
+    """Each part of a page that has commands. None depends on another."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    parts = re.findall(r"^##? (.*?)\n(.*?)(?=^## |\Z)", text, re.MULTILINE | re.DOTALL)
+    found = [
+        pytest.param(body, id=title, marks=NEEDS.get(title, ()))
+        for title, body in parts
+        if "```console" in body
+    ]
+    assert found, page
+    return found
+
+
+def shows(shown, real):
+    pieces = (" ".join(piece.split()) for piece in re.split(r"(?<!\S)\.\.\.(?!\S)", shown))
+    return re.search(".*".join(map(re.escape, pieces)), " ".join(real.split())) is not None
+
+
+def run_command(command, shown):
+    program, *arguments = shlex.split(command)
+    if program == "python":
+        subprocess.run([sys.executable, *arguments], check=True)
+        return
+    assert program == "ptxsplice"
+    result = cli(*arguments)
+    assert result.exit_code == bool(FAILURES.search(shown)), f"{command}\n{result.output}"
+    assert shows(shown, result.output), f"{command}\n{result.output}"
+
+
+@pytest.mark.parametrize("section", sections("README.md") + sections("docs/concepts.md"))
+def test_what_is_shown_is_what_happens(section, tmp_path, monkeypatch):
+    for folder in ("examples", "layers/swin_block"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+    for kind, text in re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL):
+        if kind == "console":
+            for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
+                run_command(command, shown)
+        elif kind == "cpp":  # parts of the file that its first line names
+            title, excerpt = text.split("\n", 1)
+            source = Path(title.removeprefix("// "))
+            assert shows(excerpt, source.read_text()), source.read_text()
+        elif kind == "diff":  # an edit of that file
+            old, new = (line[1:] for line in text.splitlines())
+            assert old in source.read_text()
+            source.write_text(source.read_text().replace(old, new))
