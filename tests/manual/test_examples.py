@@ -1,4 +1,4 @@
-"""Runs the README's paths and the page of concepts, and holds what they show to what happens.
+"""Runs the `$` commands of some pages, and holds what they show to what happens.
 
 In shown text, `...` stands for anything, and spaces and line ends count alike.
 """
@@ -15,8 +15,15 @@ import pytest
 
 from tests.support import ROOT, cli
 
+PAGES = [
+    "README.md",
+    "docs/concepts.md",
+    "docs/reference/admission.md",
+    "docs/reference/cuts.md",
+]
+FOLDERS = ["examples", "layers", "tests/analysis/compiled"]  # what those commands read
 # What a page shows of a command that exits with 1.
-FAILURES = re.compile(r"not equal|first difference|\d+ findings?$", re.MULTILINE)
+FAILURES = re.compile(r"not equal|first difference|\d+ findings?$|^refused", re.MULTILINE)
 NEEDS = {
     "ptxsplice": [pytest.mark.nvrtc],
     "Port a vendor's kernel": [pytest.mark.nvrtc, pytest.mark.hip],
@@ -53,9 +60,9 @@ def run_command(command, shown):
     assert shows(shown, result.output), f"{command}\n{result.output}"
 
 
-@pytest.mark.parametrize("section", sections("README.md") + sections("docs/concepts.md"))
+@pytest.mark.parametrize("section", [each for page in PAGES for each in sections(page)])
 def test_what_is_shown_is_what_happens(section, tmp_path, monkeypatch):
-    for folder in ("examples", "layers/swin_block"):
+    for folder in FOLDERS:
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     for kind, text in re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL):
