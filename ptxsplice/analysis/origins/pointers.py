@@ -11,7 +11,7 @@ from ptxsplice.analysis.reaching import Value
 from ptxsplice.ir.operands import Address, Operand, Register, Symbol, Variable, Vector
 
 # How much a 64-bit value looks like a pointer. Of the two sides of a sum, the higher is the base.
-_NUMBER, _LOADED, _PASSED, _DECLARED, _IN_PARAMETER = range(5)
+_NUMBER, _LOADED, _PASSED, _DECLARED, _IN_PARAMETER, _VARIABLE = range(6)
 # The operands from which a result may have its base.
 _EITHER = {"mov": slice(1, 2), "cvta": slice(1, 2), "selp": slice(1, 3), "shfl": slice(1, 2)}
 _SUMMED = {
@@ -39,7 +39,7 @@ class Pointers:
         for value in work:
             base = self._resolved(value)
             work += base.later.difference(work)
-            if base.likeness >= first.likeness:
+            if base.likeness >= min(first.likeness, _DECLARED):
                 found |= base.pointers
         return tuple(sorted(found))
 
@@ -53,6 +53,7 @@ class Pointers:
             case Symbol(Variable() as variable, offset) | Address(Variable() as variable, offset):
                 if variable in self._places:  # a tensor map that is passed by value
                     return _Base(_IN_PARAMETER, frozenset({self._pointer(variable, offset)}))
+                return _Base(_VARIABLE)
         return _Base()
 
     def _pointer(self, variable: Variable, offset: int) -> Pointer:

@@ -33,6 +33,7 @@ class Visit(NamedTuple):
     instruction: Instruction
     threads: Threads
     values: tuple[Sample | None, ...]  # of its watched operands
+    certain: bool  # else its guard depends on an input or on the block
 
 
 class _State(NamedTuple):
@@ -174,15 +175,16 @@ class Rehearsal:
 
     def _execute(self, instruction: Instruction, state: _State) -> None:
         threads, registers = state
+        certain = True
         if instruction.guard:
-            threads = self._taking(
-                registers.get(instruction.guard), not instruction.negated, threads
-            )
+            test = registers.get(instruction.guard)
+            certain = test is not None and test.certain
+            threads = self._taking(test, not instruction.negated, threads)
         if not threads:
             return
         if operands := self._watched.get(instruction.index):
             values = tuple(self._operand(each, registers) for each in operands)
-            self.visits.append(Visit(instruction, threads, values))
+            self.visits.append(Visit(instruction, threads, values, certain))
         if instruction.index in self._meanings:
             results = self._results(instruction, registers)
             for register in self._flow.effects[instruction.index].writes:

@@ -15,7 +15,7 @@ from ptxsplice.analysis.origins.model import Use
 from ptxsplice.analysis.origins.rehearsal import Rehearsal, Visit
 from ptxsplice.analysis.origins.samples import Sample, Threads
 from ptxsplice.analysis.roles import Roles
-from ptxsplice.ir.model import Instruction
+from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Address, Operand, Special, Variable, leaves
 from ptxsplice.isa.matrix import matrix_op, wmma_transfer
 
@@ -57,7 +57,7 @@ class Staging:
         found = [each.writers(reads) for each in self._timelines]
         indices = [each.indices for each in found if each.indices] or [frozenset()]
         if common := frozenset.intersection(*indices):
-            return Writers(common, all(each.sure for each in found))
+            return Writers(common, all(each.sure for each in found) and not self._callee_may_store)
         return Writers(frozenset().union(*indices), False)
 
     def mapped(self, copy: Instruction) -> list[Use] | None:
@@ -67,6 +67,19 @@ class Staging:
     @cached_property
     def map_makers(self) -> list[Instruction]:
         return [each for each in self._flow.instructions if each.opcode.name == "tensormap"]
+
+    @cached_property
+    def _callee_may_store(self) -> bool:
+        """Calls are not rehearsed."""
+        code, called = list(self._flow.instructions), set[Function]()
+        own = len(code)
+        for instruction in code:
+            for each in leaves(instruction.operands) if instruction.opcode.name == "call" else ():
+                if isinstance(each, Function) and each.defined and each not in called:
+                    called.add(each)
+                    code += each.body.instructions
+        spaces = {"shared", "generic"} if self._has_generic_shared else {"shared"}
+        return any(spaces.intersection(each.operation.stores) for each in code[own:])
 
     @cached_property
     def _timelines(self) -> list[_Timeline]:
@@ -174,7 +187,7 @@ class _Timeline:
             if any(o.words & write.words and roles.reaches(write.block, o.block) for o in beside):
                 continue
             found.append(write)
-            if write.exact and read.exact:
+            if write.exact and read.exact and not self._may_be_skipped(write):
                 open_words &= ~write.words
             if not open_words:
                 break
@@ -183,6 +196,11 @@ class _Timeline:
         since = max((start for loop, start in runs if read.block not in loop.blocks), default=0)
         found = [write for write in found if write.time >= since]
         return found + beside
+
+    def _may_be_skipped(self, write: _Access) -> bool:
+        """A guarded store, as of a mask, leaves what was there. A guarded copy ends a pipeline."""
+        visit = self._rehearsal.visits[write.time]
+        return not visit.certain and visit.instruction.operation.name == "st"
 
     def _beside(self, read: _Access) -> list[_Access]:
         """The writes of other warps, in code of their own; copies in preference to stores."""
@@ -265,7 +283,7 @@ class _Timeline:
     def _find_boxes(self) -> None:
         self._starts: list[int] = []
         self._expected: dict[int, int] = {}  # by mbarrier, the most bytes that it waits for
-        for instruction, _, values in self._rehearsal.visits:
+        for instruction, _, values, _ in self._rehearsal.visits:
             name, place = instruction.operation.name, _uniform(values[0])
             if place is not None and (name in _MAPPED or name == "mbarrier.init"):
                 self._starts.append(place)
@@ -286,7 +304,7 @@ class _Timeline:
         """Twice, since the warps that make a map may come after those that use it."""
         maps: dict[int | None, Use] = {}
         for again in (False, True):
-            for instruction, _, values in self._rehearsal.visits:
+            for instruction, _, values, _ in self._rehearsal.visits:
                 operation, places = instruction.operation, [_uniform(each) for each in values]
                 if operation.name == "tensormap.replace" and operation.mode == "global_address":
                     maps[places[0]] = instruction.index, instruction.operands[-1]
