@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"(?<![\w$%.+])(?:0[xX][\da-fA-F]+|\d+)(?![\w$])")
 _CALLERS_IN_COMMENT = re.compile(r"[ \t]*//[^\n@]*(@\[[^\n]*)")
 _CALLER = re.compile(r"@\[ (.+?):(\d+)(?::(\d+))?(?= [@\]])")
 _ESCAPE = re.compile(rb"\\([0-7]{1,3}|.)")
-_RANGE = re.compile(r"(.+):(\d{1,9})(?:\.\.(?:\1:)?(\d{1,9}))?")
+_RANGE = re.compile(r"(.+?):(\d{1,9})(?::\d{1,9})?(?: *(?:\.\.|-) *(?:\1:)?(\d{1,9}))?")
 _COMPILER_FILE = re.compile(
     r"(^|/)triton/(language|experimental)/|/(cuda[^/]*|cu\d+|targets/[^/]+)/(bin/\.\./)?include/"
     r"|^/usr/(lib|include)/|(^|/)(crt|cooperative_groups|cccl)/"
@@ -68,7 +68,10 @@ Inlining = tuple[SourceLine, ...]  # a line, then the call that it was inlined a
 
 
 class SourceRange(NamedTuple):
-    """`kernel.py:20..31` or `kernel.py:20`. The name may be any tail of the file's path."""
+    """`kernel.py:20..31` or `kernel.py:20`. The name may be any tail of the file's path.
+
+    A column, as in a compiler's `kernel.py:20:5`, is ignored.
+    """
 
     file: str
     first: int
@@ -132,7 +135,9 @@ def instructions_on(function: Function, lines: SourceRange) -> list[Instruction]
             raise PtxspliceError(f"{lines.file} names several files", hint=hint)
         return found
     frames = {frame for each in instructions for frame in inlining(each)}
-    if own := [frame.line for frame in frames if lines.names(frame.file)]:
+    if lines.first > lines.last:
+        hint = f"name its start first: {lines._replace(first=lines.last, last=lines.first)}"
+    elif own := [frame.line for frame in frames if lines.names(frame.file)]:
         nearest = min(own, key=lambda line: abs(line - lines.first))
         hint = f"it has code from lines {min(own)}..{max(own)}; the nearest is {nearest}"
     elif frames:

@@ -67,3 +67,17 @@ def test_a_range_names_a_file_by_a_tail_of_its_path(text, covered):
     [instruction] = module(".loc 1 7 1\nret;", "/a/k.py").entries[0].body.instructions
     assert SourceRange.parse(text).covers(inlining(instruction)) == covered
     assert SourceRange.parse("P1..P3") is None
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("k.py:7-9", ("k.py", 7, 9)),
+        ("k.py:7 .. 9", ("k.py", 7, 9)),
+        ("k.py:7..k.py:9", ("k.py", 7, 9)),
+        ("k.py:7:21", ("k.py", 7, 7)),
+        (r"C:\1-2\k.cu:7", (r"C:\1-2\k.cu", 7, 7)),
+    ],
+)
+def test_a_range_is_read_as_editors_and_compilers_write_it(text, wanted):
+    assert SourceRange.parse(text) == wanted
