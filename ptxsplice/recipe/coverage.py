@@ -26,6 +26,7 @@ _COUNTED = {
     "cluster_barrier": "cluster barrier",
     "fence": "memory fence",
     "device_fence": "fence for the whole device",
+    "system_fence": "fence for the whole system",
     "proxy_fence": "proxy fence",
 }
 _NOUNS = _COUNTED | {
@@ -34,13 +35,22 @@ _NOUNS = _COUNTED | {
     "async_wait": "wait for asynchronous copies",
     "atomic": "atomic update",
     "ordered": "volatile or ordered access",
+    "release": "release",
+    "acquire": "acquire",
     "shared_write": "store to shared memory",
     "global_write": "store to global memory",
     "surface_write": "store to a surface",
     "trap": "trap",
 }
 # Where the first is dropped, saying so of the others adds nothing.
-_IMPLIED = {"barrier": ("block_barrier", "barrier_arrival"), "fence": ("device_fence",)}
+_IMPLIED = {
+    "barrier": ("block_barrier", "barrier_arrival"),
+    "fence": ("device_fence", "system_fence"),
+    "device_fence": ("system_fence",),
+    "atomic": ("release", "acquire"),
+    "ordered": ("release", "acquire"),
+}
+_HALVES = {"release": ["release"], "acquire": ["acquire"], "acq_rel": ["release", "acquire"]}
 _EFFECTS = ("griddepcontrol", "mbarrier", "clusterlaunchcontrol", "tensormap")
 _MOST_RANGES = 6
 
@@ -70,6 +80,7 @@ class Coverage:
         self._threads = max(math.prod(launch.block) for launch in plan.launches)
         self._port = spliced.module.functions[spliced.original.name]
         self._duties = [self._of(each) for each in spliced.replacements if not each.outlined]
+        self._witnesses = self._by_guard()
 
     def in_original(self) -> Wanted:
         replacements = self._spliced.replacements
@@ -79,7 +90,8 @@ class Coverage:
         return marks._replace(
             reached=frozenset(run[0] for each in replacements for run in self._runs(each)),
             executed=marks.executed.union(
-                *(each.instructions for each in replacements if each.is_rewrite)
+                *(each.instructions for each in replacements if each.is_rewrite),
+                self._witnesses.values(),
             ),
         )
 
@@ -120,8 +132,25 @@ class Coverage:
     def _idle(self, replacement: Replacement, seen: Seen) -> list[Instruction]:
         if replacement.is_rewrite:
             return [each for each in replacement.instructions if each not in seen.executed]
-        runs = (run for run in self._runs(replacement) if run[0] not in seen.reached)
-        return [each for run in runs for each in run]
+        return [
+            each
+            for run in self._runs(replacement)
+            for each in run
+            if run[0] not in seen.reached
+            or (each in self._witnesses and self._witnesses[each] not in seen.executed)
+        ]
+
+    def _by_guard(self) -> dict[Instruction, Instruction]:
+        """For each guarded instruction of a cut, the first that runs exactly when it does."""
+        facts, found = flow(self._original), {}
+        ported = (each for each in self._spliced.replacements if not each.outlined)
+        for run in (run for each in ported for run in self._runs(each)):
+            first: dict[object, Instruction] = {}
+            for each in run:
+                if each.guard and each.operation.flow not in ("branch", "call"):
+                    guard = facts.reaching.before(each.index, each.guard), each.negated
+                    found[each] = first.setdefault(guard, each)
+        return found
 
     def _runs(self, replacement: Replacement) -> list[list[Instruction]]:
         """A region's instructions, by basic block."""
@@ -156,6 +185,9 @@ class Coverage:
                 elif generously:  # its address may lie in either space
                     found["shared_write"].add(each)
                     found["global_write"].add(each)
+                if generously and kind == "fence":  # beside it, a relaxed access orders as well
+                    found["release"].add(each)
+                    found["acquire"].add(each)
         return {kind: frozenset(own) for kind, own in found.items()}
 
 
@@ -188,6 +220,8 @@ def _kinds(instruction: Instruction, threads: int) -> Iterator[str]:
         yield "proxy_fence" if "proxy" in operation.flags else "fence"
         if "proxy" not in operation.flags and operation.scope not in ("cta", "cluster"):
             yield "device_fence"
+            if operation.scope == "sys":
+                yield "system_fence"
     elif operation.sync in ("cluster", "warp"):
         yield f"{operation.sync}_barrier"
     elif operation.sync in ("commit", "wait"):
@@ -199,6 +233,7 @@ def _kinds(instruction: Instruction, threads: int) -> Iterator[str]:
         yield from (f"{space}_write" for space in spaces.intersection(operation.stores))
         if operation.ordered and spaces.intersection(operation.loads + operation.stores):
             yield "atomic" if operation.atomic else "ordered"
+            yield from _HALVES.get(operation.order or "", ())
 
 
 def _effect(name: str) -> str:

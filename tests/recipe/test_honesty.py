@@ -191,6 +191,11 @@ def test_a_dropped_store_of_what_was_there_anyway_is_reported(tmp_path):
         ("bar.warp.sync -1;", "@%p bar.warp.sync -1;", ["warp_barrier"]),
         ("membar.gl;", "", ["fence"]),
         ("membar.gl;", "fence.sc.cta;", ["device_fence"]),
+        ("membar.sys;", "membar.gl;", ["system_fence"]),
+        ("membar.sys;", "membar.cta;", ["device_fence"]),
+        ("st.release.gpu.u32 [%d1], 1;", "st.relaxed.gpu.u32 $0, 1;", ["release"]),
+        ("st.release.gpu.u32 [%d1], 1;", "membar.gl; st.relaxed.gpu.u32 $0, 1;", []),
+        ("ld.acquire.gpu.u32 %r3, [%d1];", "ld.volatile.u32 $0, $1;", ["acquire"]),
         ("membar.cta;", "fence.acq_rel.gpu;", []),
         ("red.global.add.u32 [%d1], 1;", "st.global.u32 $0, 1;", ["atomic"]),
         ("ld.volatile.global.u32 %r3, [%d1];", "ld.global.u32 $0, $1;", ["ordered"]),
@@ -450,3 +455,11 @@ def test_the_sanitizer_blames_the_splice_only_for_what_the_original_lacks(tmp_pa
     another = replace(recipe.rewrites[0], snippet=racing.replace("%r1", "7"))
     found = verify(replace(recipe, rewrites=[another]), fresh=True)
     assert {each.kind for each in found.new_findings} == {"global_memory_race"}
+
+
+@pytest.mark.nvrtc
+def test_guarded_code_counts_as_run_only_where_its_guard_held(tmp_path):
+    guarded = "@%p st.global.u32 [%d1], 1;\n@%p st.global.u32 [%d1], 2;"
+    recipe = with_callee(tmp_path, f"{guarded}\n@!%p bar.sync 0;", "__syncthreads();")
+    assert "2 of the 3 instructions of the cut E1 (lines 21..22)" in str(verify(recipe, fresh=True))
+    assert "no thread reached it" in str(verify(with_callee(tmp_path, guarded, ""), fresh=True))
