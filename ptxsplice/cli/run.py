@@ -55,4 +55,4 @@ def command(
             f"partial: only blocks {evidence.only_blocks} ran; they wrote {', '.join(counts)}"
         )
         if not all(flags.any() for flags in result.written.values()):
-            click.echo("what atomics update does not count, since other blocks may have a share")
+            click.echo("atomic updates, if any, do not count, since other blocks may have a share")

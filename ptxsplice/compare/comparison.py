@@ -92,7 +92,9 @@ def compare_opened(
         a, b = with_undefined(with_undefined(a, a), b), with_undefined(b, b)
     pairs: dict[str, Pair] = {}
     reports = []
-    for name in _choose(a, b, sites):
+    chosen = _choose(a, b, sites)
+    untouched = _untouched(a, b, chosen) if sites is None else []
+    for name in (name for name in chosen if name not in untouched):
         try:
             pairs[name] = line_up(name, a, b, type)
         except Mismatch as mismatch:
@@ -107,8 +109,12 @@ def compare_opened(
         independent = evidence.is_replay(a, b) or (first and report.name == first.site)
         if report.status == "differs" and independent:
             report.findings = diagnose(pairs[report.name], a, outputs_differ)
-    objections = list(evidence.objections(a, b, narrowed))
-    notes = [*_remarks(a, b, reports, pairs), *evidence.remarks(a, b, narrowed, first is None)]
+    inherited = any(report.differing for report in reports if report.name in a.sites)
+    objections = list(evidence.objections(a, b, narrowed, inherited))
+    notes = list(_remarks(a, b, reports, pairs))
+    notes += evidence.remarks(a, b, narrowed, first is None, inherited)
+    if untouched:
+        notes.append(f"not compared, as those blocks finish none of it: {', '.join(untouched)}")
     return Comparison(
         reports,
         first or next((Difference(objection.site) for objection in objections), None),
@@ -140,6 +146,19 @@ def _choose(a: Dump, b: Dump, wanted: str | Iterable[str] | None) -> list[str]:
     beside = a.sites and b.sites and not (a.outputs and b.outputs)
     known = list(dict.fromkeys([*probes, *({} if beside else {**a.outputs, **b.outputs})]))
     return known if wanted is None else names.select(known, wanted)
+
+
+def _untouched(a: Dump, b: Dump, chosen: list[str]) -> list[str]:
+    """Outputs that a partial run leaves to other blocks, if something else is left to compare."""
+    found = []
+    for name in chosen if a.only_blocks or b.only_blocks else ():
+        if name in a.outputs and name in b.outputs:
+            first, second = a.outputs[name].mask, b.outputs[name].mask
+            if first.shape == second.shape and first.size:
+                compared = first | second if a.only_blocks == b.only_blocks else first & second
+                if not compared.any():
+                    found.append(name)
+    return found if len(found) < len(chosen) else []
 
 
 def _judge(

@@ -74,15 +74,19 @@ def changed_outputs(a: Contents, b: Contents) -> list[str] | None:
     return ["outputs"] if _differ(a, b, "outputs") else []
 
 
-def objections(a: Contents, b: Contents, narrowed: bool) -> Iterator[Objection]:
-    """A comparison `narrowed` to some sites claims nothing about the rest of the run."""
+def objections(a: Contents, b: Contents, narrowed: bool, inherited: bool) -> Iterator[Objection]:
+    """A comparison `narrowed` to some sites claims nothing about the rest of the run.
+
+    Outputs that may have `inherited` a difference in the sites have other hashes however small it
+    is, so those say nothing against a tolerance.
+    """
     for label, dump in ("A", a), ("B", b):
         if "fault" in dump.evidence:
             yield Objection("outputs", f"{label}'s run faulted: {dump.evidence['fault']}")
         if "lost" in dump.evidence and not narrowed:
             lost = dump.evidence["lost"].split(",")
             yield Objection(lost[0], f"{', '.join(lost)} was removed from {label}'s file")
-    if not narrowed and (changed := _changed_unseen(a, b)):
+    if not (narrowed or inherited) and (changed := _changed_unseen(a, b)):
         yield Objection(
             changed[0],
             f"{_outputs(changed)}; record both with --outputs to see where and by how much",
@@ -101,7 +105,9 @@ def _outputs(changed: list[str]) -> str:
     return f"the two runs' outputs differ{named}"
 
 
-def remarks(a: Contents, b: Contents, narrowed: bool, sites_agree: bool) -> Iterator[str]:
+def remarks(
+    a: Contents, b: Contents, narrowed: bool, sites_agree: bool, inherited: bool
+) -> Iterator[str]:
     if is_replay(a, b):
         yield "replayed: each phase started from the same results of those before it"
     for label, dump in ("A", a), ("B", b):
@@ -112,6 +118,11 @@ def remarks(a: Contents, b: Contents, narrowed: bool, sites_agree: bool) -> Iter
             )
     if narrowed and sites_agree and (changed := _changed_unseen(a, b)):
         yield f"beyond the chosen sites, {_outputs(changed)}"
+    elif inherited and sites_agree and (changed := _changed_unseen(a, b)):
+        yield (
+            f"{_outputs(changed)} too, and are not checked; record both with --outputs to hold "
+            "them to the tolerance"
+        )
     only_hashed = a.sites and not (a.outputs and b.outputs)
     if only_hashed and not sites_agree and changed_outputs(a, b) == []:
         yield "the outputs are identical, so the difference lies in a probe or in unused values"

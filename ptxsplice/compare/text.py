@@ -67,7 +67,7 @@ def _how(comparison: Outcome) -> str:
         how = "in the narrower type"
     else:
         how = "bit for bit"
-    partial = any("only_blocks" in evidence for evidence in comparison.evidence)
+    partial = any(evidence.get("only_blocks") for evidence in comparison.evidence)
     return how + ", where written" * partial
 
 

@@ -253,7 +253,9 @@ def _output(key: str, arrays: Arrays, type: str | None) -> Site:
     if data.dtype.name in _ML_DTYPES:
         type = type or _ML_DTYPES[data.dtype.name]
         data = data.view(formats.storage(type))
-    elif data.dtype.kind == "V" and data.itemsize <= 2 and not data.dtype.names:
+    elif data.dtype.byteorder == ">":
+        data = data.astype(data.dtype.newbyteorder("<"))
+    elif data.dtype.name in ("void8", "void16") and not data.dtype.names:
         # NumPy stores those types as opaque bytes. Only bf16 has two.
         type, data = type or "bf16" * (data.itemsize == 2), data.view(f"u{data.itemsize}")
     if data.dtype.kind not in "biuf" or data.itemsize > 8:

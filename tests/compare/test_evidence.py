@@ -225,3 +225,18 @@ def test_a_bare_files_zeros_stand_for_what_the_other_side_left_unwritten():
 def test_an_empty_buffer_beside_others_does_not_pass():
     arrays = {"c": np.ones(2), "d": np.ones(0)}
     assert [site.status for site in compare(arrays, arrays).sites] == ["equal", "unwritten"]
+
+
+def test_a_suggested_tolerance_passes_though_the_outputs_inherit_the_difference():
+    a, b = dump(product(), outputs="one"), dump(product() * 1.001, outputs="two")
+    passing = compare(a, b).would_pass
+    found = compare(a, b, tolerance=Tolerance(ulp=passing.ulp))
+    assert found and "outputs differ too, and are not checked" in str(found)
+
+
+def test_arrays_are_read_by_their_values_or_refused():
+    values = np.linspace(1, 2, 8)
+    assert compare({"c": values.astype(">f4")}, {"c": values.astype("<f4")})
+    amds = values.astype(ml_dtypes.float8_e4m3fnuz)
+    with pytest.raises(PtxspliceError, match="float8_e4m3fnuz"):
+        compare({"c": amds}, {"c": amds.view(ml_dtypes.float8_e4m3fn)})

@@ -130,3 +130,17 @@ def test_a_partial_dump_equals_the_whole_ones_blocks(words, tmp_path):
 def test_probed_and_running_blocks_must_agree():
     with pytest.raises(PtxspliceError, match="different blocks"):
         ptxsplice.record(GEMM, blocks=0, only_blocks=1)
+
+
+def test_an_output_that_other_blocks_write_is_left_out_and_named():
+    plan = plan_of(ADD + STORE + "red.global.add.u32 [%in], 1;")
+    whole, part = ptxsplice.run(plan), ptxsplice.run(plan, blocks=1)
+    for found in compare(whole, part), compare(part, whole), compare(part, part):
+        assert found.equal and "finish none of it: other" in str(found)
+    assert not compare(whole, part, sites="other")
+    assert not compare(part, ptxsplice.run(plan, blocks=2))
+
+
+def test_whole_runs_are_not_called_partial():
+    whole = ptxsplice.run(plan_of(ADD + STORE))
+    assert str(compare(whole, whole)).startswith("equal bit for bit: ")
