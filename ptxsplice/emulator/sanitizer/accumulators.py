@@ -1,7 +1,8 @@
 """The registers of a wgmma: not to be touched until its wait, nor after the fence before it.
 
 A `mov` is no access. Compilers rename registers with it at any point, and ptxas removes it, so its
-destination only inherits the state of its source.
+destination only inherits the state of its source. Nor is it an access to give a fragment of
+A a new value, as Triton's loops do before their wait.
 """
 
 from __future__ import annotations
@@ -16,13 +17,16 @@ from ptxsplice.emulator.values import EVERY, NONE, Array, as_mask, uniform
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Register
 
+_WAIT_HINT = (
+    "commit the wgmma and wait for it first: wgmma.wait_group N leaves the N latest groups in "
+    "flight, so the last one needs wait_group 0"
+)
 _FENCE_HINT = "put wgmma.fence between the last access to its registers and the wgmma"
 
 
 class _Flight(NamedTuple):
     products: Array  # which of each warp's products holds the register; zero for none
     instruction: Instruction
-    is_result: bool
 
 
 class _Touch(NamedTuple):
@@ -49,8 +53,8 @@ class AccumulatorWatch:
         lanes: Array,
     ) -> None:
         if self._flying:
-            self._require_landed(reads, lanes, "reads", results_only=True)
-            self._require_landed(writes, lanes, "writes", results_only=False)
+            self._require_landed(reads, lanes, "reads")
+            self._require_landed(writes, lanes, "writes")
         self._touch((*reads, *writes), _Touch(lanes, instruction))
 
     def move(
@@ -65,7 +69,7 @@ class AccumulatorWatch:
         for target in targets:
             if held := self._flying.get(target):
                 self._flying[target] = held._replace(products=held.products * ~lanes)
-        if flight and flight.is_result:
+        if flight:
             self._start(targets, flight, lanes)
         if touch:
             self._touch(targets, touch._replace(lanes=as_mask(touch.lanes & lanes)))
@@ -80,10 +84,9 @@ class AccumulatorWatch:
         lanes: Array,
         products: Array,
     ) -> None:
-        self._require_landed(factors, lanes, "reads", results_only=True)
+        self._require_landed(factors, lanes, "reads")
         self._require_fence((*results, *factors), lanes)
-        self._start(results, _Flight(products, instruction, True), lanes)
-        self._start(factors, _Flight(products, instruction, False), lanes)
+        self._start(results, _Flight(products, instruction), lanes)
 
     def fence(self, lanes: Array) -> None:
         self._never_fenced = as_mask(self._never_fenced & ~lanes)
@@ -102,28 +105,17 @@ class AccumulatorWatch:
             self._flying, lambda flight: flight if (flight.products > self._ended).any() else None
         )
 
-    def _require_landed(
-        self, registers: Iterable[Register], lanes: Array, verb: str, results_only: bool
-    ) -> None:
+    def _require_landed(self, registers: Iterable[Register], lanes: Array, verb: str) -> None:
         for register in registers:
             flight = self._flying.get(register)
-            if flight is None or (results_only and not flight.is_result):
-                continue
-            if (early := lanes & (flight.products > self._ended)).any():
-                role = "an accumulator" if flight.is_result else "a fragment of A"
+            if flight and (early := lanes & (flight.products > self._ended)).any():
                 detail = (
-                    f"it {verb} {register.name}, {role} of the wgmma of line "
+                    f"it {verb} {register.name}, an accumulator of the wgmma of line "
                     f"{flight.instruction.line}, which is still in flight"
                 )
-                hint = (
-                    "commit the wgmma and wait for it first: wgmma.wait_group N leaves the N "
-                    "latest groups in flight, so the last one needs wait_group 0"
-                )
-                what = "wgmma's accumulators used before their wait"
-                if not flight.is_result:
-                    what = "wgmma's operand overwritten before its wait"
-                kind, other = "wgmma_registers_in_flight", flight.instruction.span
-                report(Finding(what, early, detail, hint=hint, kind=kind, other=other))
+                what, other = "accumulator used before its wait", flight.instruction.span
+                kind = "accumulator_in_flight"
+                report(Finding(what, early, detail, hint=_WAIT_HINT, kind=kind, other=other))
                 # One wait would serve the accesses that follow as well.
                 self._ended = np.maximum(self._ended, flight.products * early.any(2, keepdims=True))
                 return

@@ -6,7 +6,7 @@ of those are ordered, then so is every other pair.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,19 +34,20 @@ class Conflicts(NamedTuple):
     doubles: Array
 
 
-def conflicts(parts: Iterable[Part], narrow_scopes: bool) -> Iterator[Conflicts]:
+def conflicts(parts: Sequence[Part], narrow_scopes: bool) -> Iterator[Conflicts]:
     """Of the accesses to one memory, window by window.
 
     With `narrow_scopes`, strong accesses are paired with each other too.
     """
-    rows = [_WINDOW_ROWS]
+    # A buffer's cells mostly stay open, so small windows would only carry them along.
+    rows = [_WINDOW_ROWS << 4 * (bool(parts) and parts[0].access.memory != SHARED)]
     cells: _Cells | None = None
     for window in tables.windows(parts, rows):
         known = 0
         if cells:
             kept = cells.still_open()
             known, window = kept.length, tables.concatenated([kept, window])
-            rows[0] = max(_WINDOW_ROWS, 2 * known)
+            rows[0] = max(rows[0], 2 * known)
         cells = _Cells(window)
         yield cells.conflicts(known, narrow_scopes)
 

@@ -84,8 +84,7 @@ class Judge:
         hazards = self.reconsidered(hazards, causality, Assumed())
         # A strong access bypasses what an acquire would invalidate. NVIDIA's own guide to fences
         # reads its partial sums so, with no fence on that side.
-        strong = np.isin(hazards.second.role, (Role.STRONG_READ, Role.STRONG_WRITE))
-        strong &= hazards.cause == Cause.UNORDERED
+        strong = self._is_strong(hazards.second) & (hazards.cause == Cause.UNORDERED)
         if not strong.any():
             return hazards
         left = self.reconsidered(hazards.take(strong), causality, Assumed(acquire=True))
@@ -144,15 +143,24 @@ class Judge:
         column = channel * self._geometry.threads + entries.thread[first]
         return _questions(entries, first, second)._replace(column=column.astype(np.int32))
 
+    def _is_strong(self, side: Entries) -> Array:
+        """A volatile load of shared data has the role of a plain read, so that it gets paired."""
+        by_role = (side.role == Role.STRONG_READ) | (side.role == Role.STRONG_WRITE)
+        return np.asarray(by_role | self._sites.column("volatile_data")[side.site])
+
     def _exempt(self, first: Entries, second: Entries) -> Array:
         """Pairs that need no order: morally strong ones, and those that a warp makes in turn."""
         sites, distance = self._sites, self.distance(first, second)
         strong = np.ones(len(distance), bool)
         for side in (first, second):
-            strong &= (side.role == Role.STRONG_READ) | (side.role == Role.STRONG_WRITE)
+            strong &= self._is_strong(side)
             strong &= sites.column("scope")[side.site] >= distance
         moves = sites.column("collective") & ~sites.column("asynchronous")
         in_warp = (distance == Scope.BLOCK) & (first.thread >> 5 == second.thread >> 5)
+        if sites.column("volatile_data").any():
+            stores = sites.column("name") == "st"
+            for load, store in ((first, second), (second, first)):
+                strong &= ~(in_warp & (load.role == Role.READ) & stores[store.site])
         in_turn = moves[first.site] & moves[second.site] & (first.time != second.time)
         read = in_warp & (first.role == Role.READ)
         for load in np.unique(first.site[read]).tolist():

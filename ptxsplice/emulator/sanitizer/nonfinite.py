@@ -59,7 +59,7 @@ def watched(instruction: Instruction, run: Run, decoder: Decoder) -> Run:
         apart = all(each.nan.shape[3] == made[0].nan.shape[3] for each in kinds)
         return (_union(kinds, () if apart else (3,)) for _ in made)
 
-    return _checking(run, sources, results, blame, shown=True)
+    return _checking(instruction.opcode.text, run, sources, results, blame, shown=True)
 
 
 def _product(instruction: Instruction, op: MatrixOp, run: Run, decoder: Decoder) -> Run:
@@ -91,10 +91,11 @@ def _product(instruction: Instruction, op: MatrixOp, run: Run, decoder: Decoder)
             addends = [_union(addends, (3,))] * len(made)
         return (_union([factors, addend], ()) for addend in addends)
 
-    return _checking(run, sources, registers["d"], blame, shown=False)
+    return _checking(instruction.opcode.text, run, sources, registers["d"], blame, shown=False)
 
 
 def _checking(
+    opcode: str,
     run: Run,
     sources: Sequence[_Operand],
     results: Sequence[_Operand],
@@ -118,7 +119,7 @@ def _checking(
                 if (lanes := elements.any(axis=3) & group.mask & ~holes).any():
                     trace.seen_nonfinite = True
                     numbers = _numbers(sources, given, first(lanes)) if shown else ""
-                    detail = f"it makes it from {numbers}" if numbers else "it makes it itself"
+                    detail = f"{opcode} makes it from {numbers or 'operands that have none'}"
                     return report(
                         Finding(f"first {name}", lanes, detail, hint=_HINTS[name], kind=KIND)
                     )

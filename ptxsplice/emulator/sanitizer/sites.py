@@ -101,6 +101,23 @@ class Site:
         return None
 
     @cached_property
+    def volatile_data(self) -> bool:
+        """Whether it is a volatile load of data: its value is stored before it is ever compared.
+
+        Lanes that pass data so rely on running in step, which they have not done since sm_70.
+        """
+        if self.name != "ld" or self.instruction.operation.order != "volatile":
+            return False
+        facts, start = flow(self.function), self.instruction.index
+        loaded = set(facts.effects[start].writes)
+        for reads, writes, operation in facts.effects[start + 1 : start + _MOST_STEPS]:
+            if not loaded.isdisjoint(reads):
+                if operation.stores or operation.comparison:
+                    return operation.name == "st"
+                loaded.update(writes)
+        return False
+
+    @cached_property
     def collective(self) -> bool:
         return self.instruction.operation.collective is not None
 

@@ -95,7 +95,7 @@ class Trace:
             channel = Channel.PRODUCT
         elif site.asynchronous and not site.reads_map:
             channel = Channel.BULK_READ if site.async_proxy else Channel.COPY
-        elif site.strong and not site.reads_map:
+        elif site.strong and not site.reads_map and not (memory == SHARED and site.volatile_data):
             role, channel = Role.STRONG_READ, Channel.STRONG
         elif site.collective:
             channel = Channel.WARP

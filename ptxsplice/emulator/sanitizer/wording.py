@@ -20,7 +20,7 @@ from ptxsplice.source import Span
 
 _Event = TypeVar("_Event", bound=events.Sync)
 _WARP_BARRIER = "bar.warp.sync (__syncwarp)"
-_BLOCK_BARRIER = "bar.sync (__syncthreads)"
+_BLOCK_BARRIER = "bar.sync (__syncthreads, tl.debug_barrier)"
 _CLUSTER_BARRIER = "barrier.cluster.arrive and .wait (cluster.sync)"
 _EMPTY = "on an mbarrier at which every reader of the stage, in each block it fills, has arrived"
 _VERBS = {
@@ -229,6 +229,9 @@ def _race(old: _Side, new: _Side, mending: Assumed | None) -> tuple[str, str, st
         verb = "initialises as an mbarrier" if new.writes else "uses as an mbarrier"
     between = "nothing that orders" if mending or old.block != new.block else "no barrier between"
     detail = f"{subject} {verb} what {other} {earlier} at line {old.line}, with {between} them"
+    if kind == "warp_race" and (old.site.volatile_data or new.site.volatile_data):
+        hint = f"put {_WARP_BARRIER} between the two accesses: volatile does not keep lanes in step"
+        return kind, what, detail, hint
     if old.site.strong and new.site.strong and not (old.site.is_mbarrier or new.site.is_mbarrier):
         return kind, what, detail, "".join(_mend(old, new, Assumed(wide_scopes=True)))
     hint = _order(old, new, mending)

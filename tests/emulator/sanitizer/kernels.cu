@@ -152,6 +152,27 @@ KERNEL(warp_tree) {
   out[32 * B + T] = sum;
 }
 
+// Volatile data needs a warp barrier; a volatile flag does not, nor does a look at a running total.
+KERNEL(volatile_scan) {
+  __shared__ volatile int part[96], ready;
+  __shared__ int total;
+  part[T] = 0, total = 0, ready = 0;
+  __syncthreads();
+  if (T == 63) ready = 1;
+  while (!ready) {}
+  atomicAdd(&total, 1);
+  work[64 * B + T] = *(volatile int*)&total;
+  if (T >= 32) return;
+  part[32 + T] = in[T];
+  for (int step = 1; step < 32; step *= 2) {
+    if (!bug) __syncwarp();
+    const int sum = part[32 + T] + part[32 + T - step];
+    if (!bug) __syncwarp();
+    part[32 + T] = sum;
+  }
+  out[32 * B + T] = part[32 + T];
+}
+
 KERNEL(half_warps) {
   __shared__ int part[64];
   part[T] = in[T];
@@ -358,8 +379,8 @@ KERNEL(rescaled) {
     asm volatile("" : "+r"(a) :: "memory");
     if (bug != 1 && (bug != 2 || i == 0)) PINNED("wgmma.fence.sync.aligned;");
     product(d, a, tile);
-    if (bug == 3 || bug == 4) PINNED("wgmma.wait_group.sync.aligned 1;"); else PINNED("wgmma.wait_group.sync.aligned 0;");
-    if (bug != 4) asm volatile("mul.f32 %0, %0, 0f3F000000;" : "+f"(d.x));
+    if (bug == 3) PINNED("wgmma.wait_group.sync.aligned 1;"); else PINNED("wgmma.wait_group.sync.aligned 0;");
+    asm volatile("mul.f32 %0, %0, 0f3F000000;" : "+f"(d.x));
   }
   PINNED("wgmma.wait_group.sync.aligned 0;");
   ((float4*)out)[128 * B + T] = d;

@@ -28,6 +28,7 @@ BUGS = {
     "overlapping_tiles": [(GLOBAL, "its own addresses"), (WARP, "only one of them")],
     "in_place": [(GLOBAL, "__syncthreads"), ("read_only_load", "__ldg")],
     "warp_tree": [(WARP, "__syncwarp")] * 3,
+    "volatile_scan": [(WARP, "volatile does not keep lanes in step")],
     "half_warps": [(WARP, "__syncwarp")],
     "matrix_load": [(WARP, "__syncwarp")],
     "named_pipeline": [(SHARED, "bar.sync")] * 2,
@@ -60,8 +61,7 @@ BUGS = {
     "rescaled": [
         ("missing_wgmma_fence", "wgmma.fence"),
         ("missing_wgmma_fence", "wgmma.fence"),
-        ("wgmma_registers_in_flight", "wait_group 0"),
-        ("wgmma_registers_in_flight", "wait_group 0"),
+        ("accumulator_in_flight", "wait_group 0"),
     ],
     "specialised": [
         ("wgmma_race", "only then"),
