@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import textwrap
 from itertools import groupby
 
@@ -115,7 +116,18 @@ def problems(comparison: Outcome) -> list[str]:
 
 
 def _span(sites: list[SiteReport]) -> str:
-    return sites[0].name if len(sites) == 1 else f"{sites[0].name}..{sites[-1].name}"
+    """Their names as ranges, none of which covers a phase that is not among them."""
+    runs: list[list[str]] = []
+    for site in sites:
+        if not runs or _skips_a_phase(runs[-1][-1], site.name):
+            runs.append([])
+        runs[-1].append(site.name)
+    return ",".join(run[0] if len(run) == 1 else f"{run[0]}..{run[-1]}" for run in runs)
+
+
+def _skips_a_phase(before: str, after: str) -> bool:
+    a, b = (re.search(r"(?:^|:)P(\d+)(?:\.[ABC])?$", name) for name in (before, after))
+    return a is not None and b is not None and int(b[1]) > int(a[1]) + 1
 
 
 def _table(comparison: Outcome, every_site: bool) -> list[str]:

@@ -35,6 +35,15 @@ def test_equal_dumps(run):
     assert (json.loads(result.stdout)["equal"], json.loads(result.stdout)["first"]) == (True, None)
 
 
+def test_a_range_of_missing_sites_covers_none_that_is_there(run):
+    one = dump(product())
+    a, b = (
+        replace(one, sites={f"P{n}": one.sites["P1"] for n in numbers})
+        for numbers in ([2], [1, 2, 3, 4])
+    )
+    assert "P1,P3..P4: it is missing from A" in run(a, b).stdout
+
+
 def test_the_first_difference_is_located_in_the_matrix(run):
     wrong = passes()
     wrong[4, 2, 1:, 27, 13] = 1000
