@@ -21,7 +21,6 @@ from ptxsplice.emulator.memory.regions import DeviceMemory, Region
 from ptxsplice.emulator.memory.shared import SharedMemory
 from ptxsplice.emulator.program import Program
 from ptxsplice.emulator.values import EVERY, NONE, Array, any_lane, as_mask, simplified
-from ptxsplice.ir.sourcelines import source_line_at
 from ptxsplice.plan.device import Dim3
 from ptxsplice.source import Fault, Span
 
@@ -159,6 +158,8 @@ class Batch:
             self.barriers.settle(self.alive)
 
     def fault(self, finding: Finding) -> Fault:
+        from ptxsplice.ir.sourcelines import source_line_at
+
         message = self.describe(finding, self.span)
         fault = Fault(message, self.span, hint=finding.hint, kind=finding.kind)
         module = self.launch.program.entry.module

@@ -44,13 +44,13 @@ _FAMILIES = {
 def page() -> str:
     rows: dict[str, list[str]] = {family: [] for family in _FAMILIES}
     for name in isa.names():
-        if name in ops.BUILDERS:
+        if name in ops.builders():
             rows[ops.family_of(name)].append(name)
     table = [
         f"| {title} | {_listed(rows[family])} | {exceptions} |"
         for family, (title, exceptions) in _FAMILIES.items()
     ]
-    absent = _listed(name for name in isa.names() if name not in ops.BUILDERS)
+    absent = _listed(name for name in isa.names() if name not in ops.builders())
     sections = [
         _HEAD,
         "## Instructions that run\n",

@@ -18,7 +18,6 @@ from ptxsplice.emulator.memory.regions import DeviceMemory, Region
 from ptxsplice.emulator.program import Program
 from ptxsplice.emulator.steps import Steps
 from ptxsplice.emulator.symbols import Symbols
-from ptxsplice.emulator.tma import encoding
 from ptxsplice.emulator.translation import Translation, translate
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.numerics import tensor_core
@@ -84,6 +83,8 @@ class CpuDevice:
         return self._images[handle].data.reshape(-1).copy()
 
     def encode_tensor_map(self, layout: TensorLayout, address: int) -> bytes:
+        from ptxsplice.emulator.tma import encoding
+
         return encoding.encode(layout, address)
 
     def link(self, linked: Linked) -> None:
