@@ -23,7 +23,6 @@ from ptxsplice.plan.tensor_maps import TensorMap
 from ptxsplice.plan.variables import ModuleVariable, ReadBack, as_memory, setting, stored_name
 from ptxsplice.source import PtxspliceError, limits, suggest
 from ptxsplice.source.files import StrPath
-from ptxsplice.toolchain import hip
 
 _FOR_HIP = "sm_90", (7, 8)  # the target and version of the PTX that stands for a HIP kernel
 
@@ -69,7 +68,7 @@ class Plan:
             link=tuple(link),
             allow=allowed.normal(self.allow),
             model=None if self.model is None else values.choice(self.model, "model", MODELS),
-            arch=None if self.arch is None else values.choice(self.arch, "arch", hip.ARCHES),
+            arch=None if self.arch is None else _amd_arch(self.arch),
             product=None if self.product is None else values.text(self.product, "product"),
             device=values.whole(self.device, "device"),
         )
@@ -234,7 +233,9 @@ class Plan:
             return self.module
         if os.path.isdir(self.module) and self.launches:
             return ir.open_function(self.module, self.launches[0].entry).module
-        if hip.is_hip(source := Path(self.module)):
+        if (source := Path(self.module)).suffix.lower() == ".hip":
+            from ptxsplice.toolchain import hip
+
             unit = hip.Unit(source, hip.arch_for(source, self.arch))
             return ir.parse(unit.ptx(*_FOR_HIP), f"{source} as PTX")
         return ir.load(self.module)
@@ -301,6 +302,12 @@ def launchable(function: Function) -> Function:
             hint=suggest(function.name, (entry.name for entry in function.module.entries)),
         )
     return function
+
+
+def _amd_arch(name: str) -> str:
+    from ptxsplice.toolchain import hip  # which other plans start sooner without
+
+    return values.choice(name, "arch", hip.ARCHES)
 
 
 def _listed(items: object, kind: type, what: str) -> tuple[Any, ...]:

@@ -13,7 +13,6 @@ from ptxsplice.plan.accounting import HOST, Domain, allocations, host_copies, ho
 from ptxsplice.plan.admission import Admission, admit_on, check_launches
 from ptxsplice.plan.device import Device
 from ptxsplice.plan.targets import Target, byte_count, load_target
-from ptxsplice.session.registers import check_registers
 from ptxsplice.source import PtxspliceError, limits
 from ptxsplice.source.files import StrPath
 
@@ -31,6 +30,8 @@ def admit(
     A target is a profile's name, a file, or `live`. One stands for every device; of several, the
     first is device 0. `host_memory` is the budget that the plans share on the host.
     """
+    from ptxsplice.session.registers import check_registers
+
     given = [plans] if isinstance(plans, (Plan, str, os.PathLike)) else plans
     names = [target] if isinstance(target, (Target, str, os.PathLike)) else target
     if not given or not names:
@@ -93,6 +94,7 @@ def _cpu(plan: Plan, model: str | None) -> Device:
 
 def _gpu(plan: Plan, model: str | None, fuse: bool) -> Device:
     from ptxsplice.cuda.device import CudaDevice
+    from ptxsplice.session.registers import check_registers
 
     with contextlib.ExitStack() as on_failure:
         together = any(
