@@ -18,6 +18,7 @@ from tests.support import ROOT, cli
 PAGES = [
     "README.md",
     "docs/concepts.md",
+    "docs/guides/sanitize.md",
     "docs/reference/admission.md",
     "docs/reference/cuts.md",
 ]
