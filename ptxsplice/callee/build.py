@@ -66,6 +66,11 @@ def load_callee(
     if hip.is_hip(path):
         version = max(targets.least_version(target) or (0, 0), _LEAST_FOR_HIP)
         return ir.parse(hip_unit(path, arch, headers).ptx(target, version), f"{path} as PTX")
+    if nvrtc.available() and not includes.scan(path).complete:
+        # Only the compiler can tell which file a macro names today.
+        with _explaining(headers):
+            ptx = nvrtc.compile_ptx(*_compilation(path, target, headers))
+        return ir.parse(ptx, f"{path} as PTX")
     stored = stored_path(path)
     if stored.is_file():
         if _is_current(read_text(stored), path, target, headers):
@@ -171,7 +176,9 @@ def _explaining(headers: Sequence[Generated]) -> Iterator[None]:
 def _stamped(
     ptx: str, files: Sequence[Path], path: Path, target: str, headers: Sequence[Generated]
 ) -> str:
-    read = sorted({includes.name_from(path.resolve().parent, file.resolve()) for file in files})
+    # A link keeps its own name, since it may lead to another file later.
+    places = (file.parent.resolve() / file.name for file in files)
+    read = sorted({includes.name_from(path.resolve().parent, place) for place in places})
     return f"{_STAMP}{_digest(path, target, headers, read, ptx)} {json.dumps(read)}\n{ptx}"
 
 

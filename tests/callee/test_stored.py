@@ -147,7 +147,23 @@ def test_an_unchanged_callee_is_compiled_once(tmp_path, monkeypatch):
     compiled, compile_ptx = [], nvrtc.compile_ptx
     monkeypatch.setattr(nvrtc, "compile_ptx", lambda *a: compiled.append(a) or compile_ptx(*a))
     path = tmp_path / "middle.cu"
-    path.write_text("#define QUOTED(x) #x\n#include QUOTED(two.h)\n" + DOUBLING)
+    path.write_text("#include <two.h>\n" + DOUBLING)
     for two, compilations in ((2, 1), (2, 1), (3, 2), (2, 3)):
         (tmp_path / "two.h").write_text(f"#define TWO {two}\n")
         assert (is_right(path), len(compiled)) == (two == 2, compilations)
+
+
+@pytest.mark.nvrtc
+def test_a_macro_may_name_another_file_later(tmp_path, monkeypatch):
+    for value in 2, 3:
+        (tmp_path / f"{value}.h").write_text(f"#define TWO {value}\n")
+    (tmp_path / "two.h").symlink_to("2.h")
+    choice = "#if __has_include(Q(new.h))\n#include Q(new.h)\n#else\n#include Q(two.h)\n#endif\n"
+    stored(tmp_path, f"#define Q(x) #x\n{choice}{DOUBLING}")
+    assert is_right(tmp_path / "middle.cu")
+    (tmp_path / "new.h").symlink_to("3.h")
+    assert not is_right(tmp_path / "middle.cu")
+    (tmp_path / "new.h").rename(tmp_path / "two.h")
+    without_nvrtc(monkeypatch)
+    with pytest.raises(Unsupported, match="not built from today's"):
+        is_right(tmp_path / "middle.cu")
