@@ -1,4 +1,4 @@
-"""`sanitize` beside `run` of the same plan, as whole processes."""
+"""`sanitize` beside `run` of the same plan, as whole processes. Arguments choose plans by name."""
 
 import shutil
 import sys
@@ -59,7 +59,7 @@ def plans(folder: Path) -> Iterator[tuple[str, Path]]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name, plan in plans(Path(scratch)):
-            if all(word not in name for word in sys.argv[1:]) and sys.argv[1:]:
+            if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
                 continue
             plain = measure([*PTXSPLICE, "run", plan, "-o", Path(scratch, "out.npz")], 2)
             checked = measure([*PTXSPLICE, "sanitize", plan], 2)

@@ -169,7 +169,7 @@ def _takers(
             met = np.where(taking, whole, met)
             continue
         lanes = flags.lanes(history, event)
-        taking = lanes.any(axis=1)
+        taking = np.asarray(lanes.any(axis=1))
         if event.writes:
             needed |= taking & (event.memory != SHARED)
             taking &= needed

@@ -72,7 +72,7 @@ class Picker:
         mask, every = part.mask, part.history.clusters
         self.clusters = np.arange(every) if part.clusters is None else part.clusters
         if len(mask) > 1:
-            self.clusters = self.clusters[mask.any(axis=(1, 2))[self.clusters]]
+            self.clusters = self.clusters[np.asarray(mask.any(axis=(1, 2)))[self.clusters]]
         self._some = len(self.clusters) < every
         self._shape = len(self.clusters), *shape_of(part.access)
         self.items = self._shape[1] * self._shape[2]

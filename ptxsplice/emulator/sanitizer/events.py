@@ -203,7 +203,7 @@ class History:
     def wholly_met(self, event: Sync) -> Array:
         """The clusters in which an event is a barrier of all their threads."""
         if not isinstance(event, Meet) or self.geometry.cluster_blocks > 1:
-            return NONE[0, 0]
+            return np.zeros(1, bool)
         return np.asarray(
             (event.lanes | event.exited).all(axis=(1, 2)) & event.lanes.any(axis=(1, 2))
         )

@@ -47,9 +47,7 @@ class Instrumenter:
             return action
         after: list[_Hook | None] = []
         spaces = {*operation.loads, *operation.stores}
-        if operation.flow != "call" and (
-            operation.sync or operation.flow in ("exit", "return") or spaces & _SHARED_WITH_OTHERS
-        ):
+        if operation.sync or operation.flow in ("exit", "return") or spaces & _SHARED_WITH_OTHERS:
             site = self.sites.add(instruction, function)
             before = [_entering(site), self._ordering(instruction), *before]
         if operation.name == "tensormap.cp_fenceproxy":  # the whole warp makes its copy
@@ -64,11 +62,7 @@ class Instrumenter:
             return _hooked(run, list(filter(None, before)), list(filter(None, after)))
 
         if isinstance(action, Exchange):
-            return (
-                _warp_barrier(action, site)
-                if operation.sync == "warp"
-                else _exchange(action, before)
-            )
+            return _exchange(action, list(filter(None, before)), operation.sync == "warp")
         if isinstance(action, Control):
             return _control(action, list(filter(None, before)))
         return Aligned(wrapped(action.run)) if isinstance(action, Aligned) else wrapped(action)
@@ -142,25 +136,16 @@ def _control(action: Control, before: Sequence[_Hook]) -> Control:
     return Control(run) if before else action
 
 
-def _exchange(action: Exchange, before: Sequence[_Hook | None]) -> Exchange:
-    hooks = list(filter(None, before))
-
+def _exchange(action: Exchange, before: Sequence[_Hook], is_barrier: bool) -> Exchange:
     def compute(group: Group, members: Array, sources: Sequence[Value]) -> Sequence[Value]:
-        for hook in hooks:
-            hook(_traced(group), group.mask)
+        batch = _traced(group)
+        for hook in before:
+            hook(batch, group.mask)
+        if is_barrier:
+            batch.trace.sync(events.WarpMeet, group.mask, members)
         return action.compute(group, members, sources)
 
-    return action._replace(compute=compute) if hooks else action
-
-
-def _warp_barrier(action: Exchange, site: Site) -> Exchange:
-    def compute(group: Group, members: Array, sources: Sequence[Value]) -> Sequence[Value]:
-        trace = _traced(group).trace
-        trace.enter(site)
-        trace.sync(events.WarpMeet, group.mask, members)
-        return action.compute(group, members, sources)
-
-    return action._replace(compute=compute)
+    return action._replace(compute=compute) if before else action
 
 
 def _meet_in_warp(batch: TracedBatch, lanes: Array) -> None:

@@ -115,13 +115,13 @@ class Recorder:
             if batch.dead_end is None:
                 raise
             record.stopped = True
-        stuck = batch.dead_end is not None and batch.dead_end.kind == findings.DEADLOCK_KIND
-        unbalanced = (
-            batch.mbarrier_watch.unbalanced(not stuck) if stuck or not record.stopped else []
-        )
+        end = batch.dead_end.kind if batch.dead_end else None
+        # A wait that runs out of tries mostly traps.
+        waited = end in (None, findings.DEADLOCK_KIND, "trap")
+        unbalanced = batch.mbarrier_watch.unbalanced(ended=end is None) if waited else []
         for finding in unbalanced:
             hear(finding)
-        if batch.dead_end and not unbalanced:
+        if batch.dead_end and not (unbalanced and end == findings.DEADLOCK_KIND):
             hear(batch.dead_end)
         record.printed, record.hasty = batch.printed, self.launch.program.has_stretches
         record.findings = [

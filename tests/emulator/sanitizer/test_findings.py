@@ -221,6 +221,10 @@ def test_bytes_that_never_come_are_named_at_the_wait():
     wait = "W: mbarrier.try_wait.parity.shared.b64 %p1, [tile], 0; // here\n"
     assert "48 bytes more" in only("mbarrier_bytes", f"{body}{wait}@!%p1 bra W;").message
     only("mbarrier_bytes", body + wait)  # a wait that gives up
+    assert [each.kind for each in findings(f"{body}{wait}@!%p1 trap;")] == [
+        "mbarrier_bytes",
+        "trap",
+    ]
 
 
 @pytest.mark.parametrize(
