@@ -76,21 +76,41 @@ struct f16 : packed<f16, float, 16> {
     }
 };
 
-// These can be read with get(), and are written as whole registers.
+// A byte with a sign, as `cvt.rn.satfinite` makes it. LARGEST is that of the largest finite value.
+template <int FRACTION, int BIAS, u32 LARGEST>
+PTXSPLICE_INLINE u32 nearest_fp8_byte(float v) {
+    const u32 b = bit_cast<u32>(v), digits = (b & 0x7fffff) | 0x800000;
+    const int above = int(b >> 23 & 0xff) - (128 - BIAS);  // the least normal exponent
+    const int shift = above < -7 ? 30 - FRACTION : 23 - FRACTION - (above < 0 ? above : 0);
+    const u32 rounded = (digits + (1u << (shift - 1)) - 1 + (digits >> shift & 1)) >> shift;
+    const u32 size = rounded + (above > 0 ? above << FRACTION : 0);
+    return v != v ? 0x7f : (b >> 24 & 0x80) | (size < LARGEST ? size : LARGEST);
+}
+
+// set() rounds as `cvt.rn` does, and for tf32 as `cvt.rna`.
 struct bf16 : packed<bf16, float, 16> {
     static PTXSPLICE_INLINE float decode(u32 b) { return bit_cast<float>(b << 16); }
+    static PTXSPLICE_INLINE u32 encode(float v) {
+        const u32 b = bit_cast<u32>(v);
+        return v != v ? 0x7fff : (b + 0x7fff + (b >> 16 & 1)) >> 16;
+    }
 };
 struct tf32 : packed<tf32, float, 32> {
     static PTXSPLICE_INLINE float decode(u32 b) { return bit_cast<float>(b & ~0x1fffu); }
+    static PTXSPLICE_INLINE u32 encode(float v) {
+        return (bit_cast<u32>(v) + (v != v ? 0 : 0x1000)) & ~0x1fffu;
+    }
 };
 struct e5m2 : packed<e5m2, float, 8> {
     static PTXSPLICE_INLINE float decode(u32 b) { return f16::decode(b << 8); }
+    static PTXSPLICE_INLINE u32 encode(float v) { return nearest_fp8_byte<2, 15, 0x7b>(v); }
 };
 struct e4m3 : packed<e4m3, float, 8> {
     static PTXSPLICE_INLINE float decode(u32 b) {
         const u32 size = b & 0x7f;
         return 256 * f16::decode((b & 0x80) << 8 | (size == 0x7f ? 0x7fff : size << 7));
     }
+    static PTXSPLICE_INLINE u32 encode(float v) { return nearest_fp8_byte<3, 7, 0x7e>(v); }
 };
 
 using f32 = whole<float>;

@@ -3,9 +3,23 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from ptxsplice import Cut, abi, cut, header, ir, load_plan, run, scaffold, verify
+from ptxsplice import (
+    Buffer,
+    Cut,
+    Launch,
+    Plan,
+    abi,
+    cut,
+    header,
+    ir,
+    load_plan,
+    run,
+    scaffold,
+    verify,
+)
 from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.phases import find_phases
 from ptxsplice.recipe.loading import load_recipe
@@ -168,3 +182,45 @@ def test_inner_phases_have_the_types_of_their_whole_operands():
     assert "probe_P6_B(const In& in, const P6_B& x)" in text
     hopper = header(abi(HOPPER / "kernel.ptx", "all", name="loop"))
     assert "probe_P2_A" in hopper and "probe_P2_B" not in hopper
+
+
+ENCODINGS = """.version 8.0\n.target sm_89\n.address_size 64
+.visible .entry k(.param .u64 data) {
+.reg .b32 %x, %r<4>, %t, %b; .reg .b16 %h<3>; .reg .b64 %q;
+ld.param.u64 %q, [data]; mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x; mad.lo.u32 %t, %b, 256, %t;
+mad.wide.u32 %q, %t, 16, %q; ld.global.b32 %x, [%q];
+cvt.rn.bf16.f32 %h0, %x; cvt.u32.u16 %r0, %h0; cvt.rna.tf32.f32 %r1, %x;
+cvt.rn.satfinite.e4m3x2.f32 %h1, 0.0, %x; cvt.u32.u16 %r2, %h1;
+cvt.rn.satfinite.e5m2x2.f32 %h2, 0.0, %x; cvt.u32.u16 %r3, %h2;
+st.global.v4.b32 [%q], {%r0, %r1, %r2, %r3};
+}"""
+SETTING = """#include "f.h"
+template <typename Element> static __device__ unsigned made(float v) {
+    ptxsplice::Fragment<Element, 1> x = {};
+    x.set(0, 0, v);
+    return x.reg[0];
+}
+__device__ void f::body(const In& in, Out& out) {
+    const float v = bit_cast<float>(in.in0);
+    out = {};
+    out.out0 = made<bf16>(v), out.out1 = made<tf32>(v);
+    out.out2 = made<e4m3>(v), out.out3 = made<e5m2>(v);
+}
+"""
+
+
+@pytest.mark.nvrtc
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_set_rounds_every_narrow_type_as_cvt_does(tmp_path, backend):
+    tops = np.arange(1 << 16, dtype=np.uint32) << 16
+    data = np.zeros((4 << 16, 4), np.uint32)
+    data[:, 0] = (tops[:, None] | np.array([0, 1, 0x1000, 0x8000], np.uint32)).ravel()
+    data[np.isnan(data[:, 0].view(np.float32)), 0] = 0x7FFFFFFF
+    (tmp_path / "f.cu").write_text(SETTING)
+    original = ir.parse(ENCODINGS)
+    plan = Plan(
+        original, [Buffer("data", data=data, output=True)], [Launch("k", 1024, 256, ["data"])]
+    )
+    port = cut(original, "L8..L10", callee=tmp_path / "f.cu").module
+    wanted, found = (run(plan, module=each, backend=backend)["data"] for each in (original, port))
+    assert np.array_equal(found, wanted)
