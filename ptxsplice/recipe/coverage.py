@@ -69,7 +69,7 @@ class _Duties(NamedTuple):
     replacement: Replacement
     owed: _ByKind  # in the replaced code and all that it calls
     kept: _ByKind  # the same of what replaces it
-    own: frozenset[Instruction]  # the replaced instructions themselves
+    own: frozenset[Instruction]  # the replaced instructions, and functions that only they call
 
 
 class Coverage:
@@ -78,6 +78,7 @@ class Coverage:
     def __init__(self, spliced: Spliced, plan: Plan) -> None:
         self._spliced, self._original = spliced, spliced.original
         self._threads = max(math.prod(launch.block) for launch in plan.launches)
+        self._entries = {plan.entry(launch) for launch in plan.launches}
         self._port = spliced.module.functions[spliced.original.name]
         self._duties = [self._of(each) for each in spliced.replacements if not each.outlined]
         self._witnesses = self._by_guard()
@@ -174,7 +175,15 @@ class Coverage:
                 )
         kept = self._by_kind(self._spliced.in_place_of(replacement), generously=True)
         kept = {kind: kept.get(kind, frozenset()) for kind in owed}
-        return _Duties(replacement, owed, kept, frozenset(replacement.instructions))
+        return _Duties(replacement, owed, kept, self._alone_in(replacement))
+
+    def _alone_in(self, replacement: Replacement) -> frozenset[Instruction]:
+        own = frozenset(replacement.instructions)
+        called = set(_with_callees(replacement.instructions)) - own
+        if called and self._original.is_entry:
+            code = (each for entry in self._entries for each in entry.body.instructions)
+            return own | called.difference(_with_callees([i for i in code if i not in own]))
+        return own
 
     def _by_kind(self, instructions: Sequence[Instruction], generously: bool = False) -> _ByKind:
         found = defaultdict(set)

@@ -135,6 +135,8 @@ class Runner(NamedTuple):
         if isinstance(session.device, _Watching):
             for buffer in session.plan.buffers:
                 session.device.watch(session.address(buffer.name))
+            for _, address in self._variables(session).values():
+                session.device.watch(address)
         before = {name: data for name, _, data in self.arrays(session)}
         earlier = []
         for number in range(len(session.plan.launches)):
@@ -157,20 +159,29 @@ class Runner(NamedTuple):
                 data = session.read(name)
                 self._blank_residents(plan, name, elements.as_bytes(data))
                 yield name, each.dtype, data
+        for name, (variable, address) in self._variables(session).items():
+            type = variable.type if variable.type in elements.STORAGE else "u8"
+            data = session.device.read(address, variable.size)
+            yield name, type, data.view(elements.STORAGE[type])
+
+    def _variables(self, session: Session) -> dict[str, tuple[Variable, int]]:
+        """With their addresses, under the names that their memory is compared by."""
+        found = {}
         for name in self.variables:
             with contextlib.suppress(PtxspliceError):  # ptxas drops one that nothing uses
-                module, variable = plan.linked.variable(name)
-                data = session.device.read(
-                    session.device.variable_address(module, name), variable.size
-                )
-                type = variable.type if variable.type in elements.STORAGE else "u8"
-                yield f".global {name}", type, data.view(elements.STORAGE[type])
+                module, variable = session.plan.linked.variable(name)
+                found[f".global {name}"] = variable, session.device.variable_address(module, name)
+        return found
 
     def _stored(self, session: Session, name: str) -> Flags | None:
         plan = session.plan
+        if not isinstance(session.device, _Watching):
+            return None
+        if place := self._variables(session).get(name):
+            return session.device.written(place[1], place[0].size)
         own = (each for buffer in plan.buffers for each in (buffer, *buffer.residents))
         found = next((each for each in own if each.name == name), None)
-        if found is None or not isinstance(session.device, _Watching):
+        if found is None:
             return None
         stored = session.device.written(session.address(name), found.size)
         self._blank_residents(plan, name, stored)

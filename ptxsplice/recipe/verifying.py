@@ -26,7 +26,7 @@ from ptxsplice.recipe.coverage import Dropped
 from ptxsplice.recipe.loading import Layer, load_recipe
 from ptxsplice.recipe.new_findings import new_findings
 from ptxsplice.recipe.operand_probes import blame_operands
-from ptxsplice.recipe.outcome import Outcome
+from ptxsplice.recipe.outcome import Contents, Outcome
 from ptxsplice.recipe.splicing import Spliced, apply, interfaces
 from ptxsplice.recipe.trial import Trial, is_reached
 from ptxsplice.recipe.verification import Blocks, Verification
@@ -260,17 +260,27 @@ def _add_memory(trial: Trial, findings: _Findings, original: Outcome | None, por
         name: f"it differs after launch {number}, and a later launch overwrites the difference"
         for name, number in original.overwritten(port, names)
     }
+    for name in names:
+        _add_stores(trial, findings, name, original.memory[name], port.memory[name])
+
+
+def _add_stores(
+    trial: Trial, findings: _Findings, name: str, original: Contents, port: Contents
+) -> None:
+    """Stores that only one side makes, and that leave what was there."""
+    if original.stored is None or port.stored is None:
+        return
+    if original.after.tobytes() != port.after.tobytes():
+        return
+    why = "they are equal only because they held the same before the launch"
     waived = any("global_write" in each.drops for each in trial.spliced.replacements)
-    for name in () if waived else names:
-        own, theirs = original.memory[name], port.memory[name]
-        if own.stored is not None and theirs.stored is not None:
-            unstored = np.count_nonzero(own.stored & ~theirs.stored)
-            if unstored and own.after.tobytes() == theirs.after.tobytes():
-                text = (
-                    f"the stores to {unstored:,} bytes of {name}: they are equal only because "
-                    "they held the same before the launch"
-                )
-                findings.dropped.append(Dropped("global_write", text))
+    if (lost := np.count_nonzero(original.stored & ~port.stored)) and not waived:
+        text = f"the stores to {lost:,} bytes of {name}: {why}"
+        findings.dropped.append(Dropped("global_write", text))
+    if added := np.count_nonzero(port.stored & ~original.stored):
+        findings.gaps.append(
+            f"{added:,} bytes of {name} that only the spliced kernel stores to: {why}"
+        )
 
 
 def _judged(

@@ -463,3 +463,21 @@ def test_guarded_code_counts_as_run_only_where_its_guard_held(tmp_path):
     recipe = with_callee(tmp_path, f"{guarded}\n@!%p bar.sync 0;", "__syncthreads();")
     assert "2 of the 3 instructions of the cut E1 (lines 21..22)" in str(verify(recipe, fresh=True))
     assert "no thread reached it" in str(verify(with_callee(tmp_path, guarded, ""), fresh=True))
+
+
+def test_a_store_that_only_one_side_makes_is_reported_though_it_changes_nothing(tmp_path):
+    more = rewritten(tmp_path, "bar.sync 0;", "bar.sync", "bar.sync 0; st.global.u32 [%d1], 0;")
+    found = verify(more, fresh=True)
+    assert found and "512 bytes of scratch that only the spliced kernel stores to" in str(found)
+    assert not verify(more, fresh=True, strict=True)
+    fewer = rewritten(tmp_path, "st.global.b32 [total], 0;", "st.global.b32", "@%p st.b32 $0, 0;")
+    assert "the stores to 4 bytes of .global total" in str(verify(fewer, fresh=True))
+
+
+@pytest.mark.nvrtc
+@pytest.mark.parametrize(("before", "kinds"), [("", ["barrier"]), ("call.uni wait;", [])])
+def test_barriers_are_counted_in_a_function_that_only_the_cut_calls(tmp_path, before, kinds):
+    body = "__syncthreads();" if before else "if (gridDim.y > 1) __syncthreads();"
+    recipe = with_callee(tmp_path, "call.uni wait;", body, before=before)
+    change_kernel(tmp_path, ".global .u32", ".func wait() { bar.sync 0; ret; }\n.global .u32")
+    assert [each.kind for each in verify(recipe, fresh=True).dropped] == kinds
