@@ -6,13 +6,16 @@
 `ptxsplice verify LAYER --record --backend cuda`.
 """
 
+import re
 import runpy
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 
+from ptxsplice.lift.support import FILE_NAME, support_header
 from ptxsplice.recipe import demo
 from ptxsplice.recipe.loading import load_recipe
 from ptxsplice.recipe.scaffolding import renew
@@ -48,6 +51,21 @@ def callees(folder):
     renew(folder, compile=True)
     if folder.name == demo.LAYER:
         renew(demo.with_fault(load_recipe(folder)), compile=True)
+        lifted(load_recipe(folder), folder / demo.STORED)
+
+
+def lifted(recipe, folder):
+    """What `demo` lifts, and its PTX without the compiler's own comments."""
+    folder.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, FILE_NAME).write_text(support_header())
+        for stem, text in demo.lifted_sources(recipe).items():
+            source = Path(scratch, f"{stem}.cu")
+            source.write_text(text)
+            ptx = renew(demo.lifted_recipe(recipe, source), compile=True)[-1].read_text()
+            (folder / source.name).write_text(text)
+            ptx = re.sub(r"[ \t]*//(?! ptxsplice\.(?!built)).*", "", ptx)
+            (folder / f"{stem}.ptx").write_text(re.sub(r"\n+", "\n", ptx).lstrip())
 
 
 STEPS = {step.__name__: step for step in (kernels, inputs, callees)}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _EXPORTS = {
-    "analysis.explain": "Report explain_phases",
+    "explain": "Report explain_phases",
     "binary.extraction": "extract",
     "callee.header": "header",
     "capture.capturing": "capture_launches list_launches",
@@ -55,7 +55,6 @@ _EXPORTS = {
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if TYPE_CHECKING:
-    from ptxsplice.analysis.explain import Report, explain_phases
     from ptxsplice.binary.extraction import extract
     from ptxsplice.callee.header import header
     from ptxsplice.capture.capturing import capture_launches, list_launches
@@ -68,6 +67,7 @@ if TYPE_CHECKING:
     from ptxsplice.d4r.plans import import_capture, import_launches
     from ptxsplice.dump import Dump
     from ptxsplice.emulator.sanitizer.reporting import SanitizerFinding
+    from ptxsplice.explain import Report, explain_phases
     from ptxsplice.ir import Module, load, parse
     from ptxsplice.ir.checking import check, fmt
     from ptxsplice.lift.support import support_header

@@ -51,7 +51,7 @@ def _header(
     probes = probed_phases(abi)
     given, taken = members.inputs(abi), members.outputs(abi, [*probes.values()])
     withheld = members.withheld(abi)
-    typed = Views.none(given, taken) if first_edition else _views(abi)
+    typed = Views.none(given, taken) if first_edition else typed_views(abi)
     returned = [slot for slot in abi.prototype.results if slot.way == "param"]
     return render(
         "header.h.j2",
@@ -80,7 +80,7 @@ def skeleton(abi: Abi, language: str = "cuda") -> str:
     """A callee that compiles, returns zeros and probes each phase."""
     _check(abi, language)
     probes = probed_phases(abi)
-    typed = _views(abi)
+    typed = typed_views(abi)
     results = [view.member for view in typed.taken]
     return render(
         "callee.cu.j2",
@@ -105,7 +105,7 @@ def constants_fingerprint(abi: Abi) -> str:
     """What compiled code has taken from the header and is never told again: the inputs that it
     works out itself, the layouts of what is not passed, and the meaning of each exit code."""
     known = [(k.member.name, k.member.type, k.code, k.operands) for k in members.known(abi)]
-    typed = _views(abi)
+    typed = typed_views(abi)
     types = [*members.withheld(abi).types, *probed_phases(abi).values(), *typed.types]
     parts = [[part.name for part in view.parts] for view in (*typed.given, *typed.taken)]
     layouts = [(kind.name, kind.element, kind.registers, kind.extents, kind.maps) for kind in types]
@@ -158,7 +158,7 @@ def _check(abi: Abi, language: str) -> None:
         )
 
 
-def _views(abi: Abi) -> Views:
+def typed_views(abi: Abi) -> Views:
     probes = [*probed_phases(abi).values()]
     given, taken = members.inputs(abi), members.outputs(abi, probes)
     declared = [*given.types, *members.withheld(abi).types, *probes, *taken.types]

@@ -18,28 +18,32 @@ def command(html: Path | None) -> None:
     Example:
       ptxsplice demo
     """
-    from ptxsplice.analysis.explain import text
     from ptxsplice.compare import describe, write_html
+    from ptxsplice.explain import text
     from ptxsplice.recipe import verification
-    from ptxsplice.recipe.demo import FAULTY, demo
+    from ptxsplice.recipe.demo import CHANGE, FAULTY, REGION, demo
     from ptxsplice.rewrite import report
 
     shown = demo()
     correct, faulty = shown.correct, shown.faulty
-    abi = correct.spliced.abis[0]
+    abi = faulty.spliced.abis[0]
 
     click.secho(f"1. Find the phases of {text.headline(shown.phases)}\n", bold=True)
     print_table(text.HEADING, text.rows(shown.phases))
 
-    click.secho(f"\n2. Derive what crosses a cut of {abi.region.asked}\n", bold=True)
-    rows = [(*row[:3], row[4], row[-1].partition(" at ")[0]) for row in report.rows(abi)]
-    print_table(("", "name", "registers", "route", "what"), rows)
+    click.secho(f"\n2. Lift {REGION} to C++\n", bold=True)
+    click.echo(shown.source[shown.source.index("// Used") :], nl=False)
 
-    click.secho("\n3. Splice in CUDA callees, and check them against the GPU's dump\n", bold=True)
+    click.secho("\n3. Splice it in, and check it against the GPU's dump\n", bold=True)
     click.echo(verification.describe(correct, paths=False))
 
-    click.secho(f"\n4. Do the same with {FAULTY} for {abi.region.asked}\n", bold=True)
-    click.echo(describe(faulty.comparison))
+    click.secho("\n4. Change the formula's {} to {}\n".format(*CHANGE), bold=True)
+    click.echo(describe(shown.changed.comparison))
+
+    click.secho(f"\n5. Write {abi.region.asked} by hand, with a mistake ({FAULTY})\n", bold=True)
+    rows = [(*row[:3], row[4], row[-1].partition(" at ")[0]) for row in report.rows(abi)]
+    print_table(("", "name", "registers", "route", "what"), rows)
+    click.echo("\n" + describe(faulty.comparison))
     if html:
         write_html(faulty.comparison, html, faulty.inputs)
     raise click.exceptions.Exit(0 if shown.as_promised else 1)

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from ptxsplice.analysis.explain import explain_phases, text
 from ptxsplice.cli._common import (
     PATH,
     entry_option,
@@ -13,6 +12,7 @@ from ptxsplice.cli._common import (
     print_json,
     print_table,
 )
+from ptxsplice.explain import explain_phases, text
 
 
 @click.command("phases")

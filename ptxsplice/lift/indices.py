@@ -83,13 +83,24 @@ def _terms(lengths: Numbers, numbers: Numbers) -> tuple[list[Term], int]:
     for name, length in zip(_COUNTERS, lengths, strict=False):
         step //= length
         own = numbers[: length * step : step]
-        if (digits := _digits(own)) is None:
+        if (digits := _digits(own)) is None and (longer := _with_predecessor(own)):
+            found += _linear(f"({name} + 1)", longer, _digits(longer) or ())
+            first += longer[0] - own[0]
+        elif digits is None:
             table, period = _table(own)
             found.append(Term(f"pick({name}{period}, {', '.join(map(str, table))})"))
             first -= own[0]
         else:
             found += _linear(name, own, digits)
     return found, first
+
+
+def _with_predecessor(numbers: Numbers) -> Numbers | None:
+    """The regular sequence that one more number at its start would make: a reduction's seed."""
+    guesses = (
+        {numbers[0] + numbers[at] - numbers[at + 1] for at in (0, 1)} if len(numbers) > 4 else ()
+    )
+    return next(filter(is_regular, ((guess, *numbers) for guess in sorted(guesses))), None)
 
 
 def _linear(name: str, numbers: Numbers, digits: Numbers) -> list[Term]:
@@ -118,7 +129,7 @@ def _table(numbers: Numbers) -> tuple[Numbers, str]:
 
 def _fits(lengths: Numbers, numbers: Numbers) -> bool:
     """Whether the numbers are a sum of one part for each loop, each regular or a short table."""
-    inner, tables = len(numbers), 0
+    inner = len(numbers)
     for length in lengths:
         whole, inner = inner, inner // length
         own = numbers[:whole:inner]
@@ -127,10 +138,10 @@ def _fits(lengths: Numbers, numbers: Numbers) -> bool:
             for at in range(whole)
         ):
             return False
-        if not is_regular(own):
-            tables += 1
-            if len(_table(own)[0]) > MOST_PICKED or max(map(abs, own)) >= _LARGEST:
-                return False
+        if is_regular(own) or _with_predecessor(own):
+            continue
+        if len(_table(own)[0]) > MOST_PICKED or max(map(abs, own)) >= _LARGEST:
+            return False
     return True
 
 

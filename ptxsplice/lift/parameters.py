@@ -72,6 +72,7 @@ class Parameters:
                         if "*" not in type
                         else f"{type} const __grid_constant__"
                     )
+                    type = type.replace("Bytes<128, 64>", "TensorMap")
             signature.parameters.append(f"{type} {name}")
         return signature
 

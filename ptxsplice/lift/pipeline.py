@@ -10,6 +10,7 @@ from ptxsplice.lift.passes.coalescing import coalesce
 from ptxsplice.lift.passes.copies import add_copies
 from ptxsplice.lift.passes.folding import fold_expressions
 from ptxsplice.lift.passes.formulas import Formula, extract_formulas
+from ptxsplice.lift.passes.gathering import gather_inputs
 from ptxsplice.lift.passes.gemms import form_gemms
 from ptxsplice.lift.passes.grouping import group_nodes
 from ptxsplice.lift.passes.inference import infer_types
@@ -34,6 +35,7 @@ def simplify(routine: Routine, stems: Counter[str]) -> list[Formula]:
     type_pointers(routine)
     prune(routine)
     use_operators(routine)
+    gather_inputs(routine)
     formulas = extract_formulas(routine, stems)
     sink(routine)
     return formulas

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections import Counter
 
 from ptxsplice.ir.model import Function
@@ -52,12 +53,12 @@ def callee_source(abi: Abi, language: str = "cuda") -> str:
         return file.text(head, file.callee(abi))
 
 
-def region_lines(abi: Abi) -> tuple[list[str], list[str]]:
+def region_text(abi: Abi) -> str:
     """For reading: the formulas of a region, and its statements."""
     with collector_paused():
         file = _File(abi.function, "cuda", abi.policy, abi.name, defining=False)
-        body = file.callee(abi)[1:-1]
-        return [line for each in file.formulas for line in each], [line[4:] for line in body]
+        body = textwrap.dedent("\n".join(file.callee(abi)[1:-1]))
+        return "\n\n".join([*map("\n".join, file.formulas), body])
 
 
 class _File:

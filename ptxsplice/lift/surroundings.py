@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 
 from ptxsplice.analysis.flow import flow
 from ptxsplice.callee import members
-from ptxsplice.callee.header import probed_phases
+from ptxsplice.callee.fragments import fragment_type
+from ptxsplice.callee.header import probed_phases, typed_views
+from ptxsplice.callee.views import View
 from ptxsplice.ir import operands
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Register
@@ -17,7 +19,7 @@ from ptxsplice.lift.symbols import Symbols, array_identity, plain_name
 from ptxsplice.lift.translation.calls import formal_type
 from ptxsplice.lift.translation.frame import Frame, items
 from ptxsplice.rewrite.context import Context, Contexts
-from ptxsplice.rewrite.interface import Abi
+from ptxsplice.rewrite.interface import Abi, CrossingRegister
 from ptxsplice.rewrite.recomputed import Computation
 from ptxsplice.rewrite.region import Region
 
@@ -166,8 +168,9 @@ class Callee(_Common):
     def __init__(self, abi: Abi, symbols: Symbols, callee: Callable[[Function], str]) -> None:
         super().__init__(abi.function, symbols, callee)
         self._abi, self._probed = abi, probed_phases(abi)
-        self._homes = _homes("in", members.inputs(abi))
-        self._results = _homes("out", members.outputs(abi, []))
+        views = typed_views(abi)
+        self._homes = _homes("in", members.inputs(abi), views.given, abi.live_in)
+        self._results = _homes("out", members.outputs(abi, []), views.taken, abi.live_out)
         self._supplies = {supply.context: supply.name for supply in abi.supplies}
 
     def _input(self, name: str) -> Node:
@@ -267,7 +270,11 @@ class Callee(_Common):
         ]
 
     def _word(self, frame: Frame, context: Context, load: Instruction) -> Node:
-        return frame.builder.resize(self._input(self._supplies[context]), load.operation.type.bits)
+        name, type = self._supplies[context], load.operation.type
+        if type == "f32" and context.bits == 32:
+            what = op("symbol", "$0", "float", "float", note=name.replace("param", "factor"))
+            return self._at_entry(frame, what, [self._input(name)], 32)
+        return frame.builder.resize(self._input(name), type.bits)
 
     def parameter_base(self, frame: Frame) -> Node:
         name = next(
@@ -278,16 +285,25 @@ class Callee(_Common):
         return self._input(name)
 
 
-def _homes(struct: str, given: members.Struct) -> dict[str, tuple[Variable, int]]:
-    """By the name of a slot of the call."""
+def _homes(
+    struct: str, given: members.Struct, views: Sequence[View], values: Sequence[CrossingRegister]
+) -> dict[str, tuple[Variable, int]]:
+    """By the name of a slot of the call. A fragment or a float comes before the plain word."""
+    words = dict(given.words)
+    places = {value.name: value.outer_places for value in values}
+    for (type, name, _), parts in views:
+        if type in BITS:
+            words |= {part.name: members.Word(name, type) for part in parts}
+        elif parts and (kind := fragment_type(type, [places[part.name] for part in parts])):
+            for number, part in enumerate(parts):
+                words[part.name] = members.Word(f"{name}.reg[{number}]", kind.word)
     variables: dict[str, Variable] = {}
     found = {}
-    for name, word in given.words.items():
+    for name, word in words.items():
         element = _ELEMENT.fullmatch(word.path)
         path, slot = (element[1], int(element[2])) if element else (word.path, 0)
-        variable = variables.setdefault(
-            path, Variable(word.type, name=f"{struct}.{path}", outside=True, indexed=bool(element))
-        )
+        fresh = Variable(word.type, name=f"{struct}.{path}", outside=True, indexed=bool(element))
+        variable = variables.setdefault(path, fresh)
         variable.size = max(variable.size, slot + 1)
         found[name] = variable, slot
     return found

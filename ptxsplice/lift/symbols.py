@@ -164,7 +164,7 @@ def _bits_of(value: Immediate | Relocation | None, type: str, bits: int) -> int:
     else:
         forms = ("f", "I") if value.kind == "f32" else ("d", "Q")
         (number,) = struct.unpack(forms[0], struct.pack(forms[1], value.value))
-    float_form, integer_form = {16: "eH", 32: "fI", 64: "dQ"}[bits]
+    float_form, integer_form = {16: ("e", "H"), 32: ("f", "I"), 64: ("d", "Q")}[bits]
     try:
         packed = struct.pack(float_form, number)
     except OverflowError:

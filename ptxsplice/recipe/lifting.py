@@ -176,10 +176,6 @@ def lift_kernel(
     if plan is None:
         return found
     original = open_plan(plan).with_module(function.module)
-    if not any(original.entry(launch) is function for launch in original.launches):
-        raise PtxspliceError(
-            f"{plan} does not launch {function.name}", hint="give a plan that does"
-        )
     rebuilt = original.with_module(
         with_kernel(function, compile_kernel(text, function, str(output)))
     )
@@ -217,7 +213,18 @@ def with_kernel(function: Function, compiled: Module) -> Module:
 
 
 def _write(texts: dict[Path, str], function: Function, plan: StrPath | None) -> None:
-    inputs = [Path(function.module.source.name), *(open_plan(plan).paths if plan else ())]
+    """Nothing is written if the plan cannot check it."""
+    inputs = [Path(function.module.source.name)]
+    if plan is not None:
+        checking = open_plan(plan).with_module(function.module)
+        inputs += checking.paths
+        if (
+            not any(checking.entry(launch) is function for launch in checking.launches)
+            and function.is_entry
+        ):
+            raise PtxspliceError(
+                f"{plan} does not launch {function.name}", hint="give a plan that does"
+            )
     for path in texts:
         protect_inputs(path, inputs)
     for path, text in texts.items():

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from ptxsplice import ir
-from ptxsplice.analysis.explain import explain_phases
-from ptxsplice.analysis.explain import text as terminal
-from ptxsplice.analysis.explain.document import document
 from ptxsplice.analysis.flow import flow
+from ptxsplice.explain import explain_phases
+from ptxsplice.explain import text as terminal
+from ptxsplice.explain.document import document
 from ptxsplice.source import PtxspliceError
 from tests.analysis.kernels import kernel, mma, text
 from tests.support import HEADER, ROOT, cli
@@ -150,6 +150,7 @@ def test_the_page_is_whole_and_escapes_the_kernels_text(tmp_path):
     assert set(re.findall(r'href="#(\w+)"', html)) <= set(re.findall(r'id="(\w+)"', html))
     assert re.findall(r'<g class="arrow (.*?)"', html) == ["a staged", "c"]
     assert html.count("<mark>mma.sync") == 2
+    assert "lift --region between:P1" in html and "store_shared(" in html
     assert cli("phases", source, "--html", source).exit_code == 2
 
 

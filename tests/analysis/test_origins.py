@@ -6,9 +6,9 @@ import tomllib
 import pytest
 
 from ptxsplice import ir
-from ptxsplice.analysis.explain import explain_phases
-from ptxsplice.analysis.explain import text as terminal
 from ptxsplice.analysis.phases import find_phases
+from ptxsplice.explain import explain_phases
+from ptxsplice.explain import text as terminal
 from tests.analysis.kernels import COMMIT, kernel, mma, text, wait, wgmma
 from tests.support import shared
 

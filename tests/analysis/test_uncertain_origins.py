@@ -3,8 +3,8 @@
 import pytest
 
 from ptxsplice import ir
-from ptxsplice.analysis.explain import explain_phases
-from ptxsplice.analysis.explain import text as terminal
+from ptxsplice.explain import explain_phases
+from ptxsplice.explain import text as terminal
 from tests.analysis.kernels import mma, text
 from tests.analysis.test_origins import LOADED, POINTERS, phases
 

@@ -21,7 +21,7 @@ OWN = [folder for folder in OWN if folder.name != "cuda_runtime"]  # it has 128-
 LAYERS = [ROOT / "layers" / name for name in ("swin_block", "gemm_f16", "flash_attention")]
 QUICK = {"cuda_atomics", "cuda_calls", "cuda_collectives", "cuda_pipeline", "triton_int8_split_k"}
 QUICK |= {"wgmma_attention_f16", "wmma_bf16_m32n8", "flash_attention"}
-QUICK |= {"cutlass_f16_f32acc", "tma_ws", "multicast_gemm"}
+QUICK |= {"cutlass_f16_f32acc", "tma_matmul"}
 
 
 def on_both(values, name=str):

@@ -97,5 +97,12 @@ def test_the_demo_needs_no_toolkit_and_writes_nothing(no_toolkit, tmp_path, monk
     before, result = files(), cli("demo")
     assert result.exit_code == 0
     assert files() == before
-    for part in ("6 phases, 64 mma", "P2_b[16]", "equal bit for bit", "first difference: P2,"):
-        assert part in result.stdout
+    parts = ["6 phases, 64 mma", "gemm(P5_d, P5_a, P5_b);", "equal bit for bit"]
+    parts += "first difference: P6,", "P2_b[16]", "first difference: P2,"
+    assert sorted(parts, key=result.stdout.index) == parts
+
+
+def test_the_demo_has_the_ptx_of_what_it_lifts():
+    for stem, text in demo.lifted_sources(load_recipe(demo.LAYER)).items():
+        stored = ROOT / "layers" / demo.LAYER / demo.STORED / f"{stem}.cu"
+        assert stored.read_text() == text, "run `python layers/build.py callees`"

@@ -1,4 +1,4 @@
-"""Runs the walk-through: writes each file that it shows, and checks each command's output."""
+"""Runs the walk-through: checks the code and the output that it shows, and makes its edits."""
 
 import re
 import shlex
@@ -35,12 +35,13 @@ def test_every_step_does_what_the_page_says(tmp_path, monkeypatch):
                 commands.append(command.split()[1])
         elif kind == "cpp":
             path = Path(text.split()[1])
-            path.write_text(text)
+            assert text.partition("\n")[2] in path.read_text()
         elif kind == "diff":
-            old, new = (line[1:] for line in text.splitlines())
+            lines = text.splitlines(keepends=True)
+            old, new = ("".join(x[1:] for x in lines if x[0] == sign) for sign in "-+")
             assert old in path.read_text()
             path.write_text(path.read_text().replace(old, new))
         elif kind == "python":
             assert text == Path("port/recipe.py").read_text()
     assert (commands[0], commands[-1]) == ("extract", "verify")
-    assert "mix" in Path("port/spliced.ptx").read_text()
+    assert "mlp" in Path("port/spliced.ptx").read_text()

@@ -14,8 +14,11 @@ def coalesce(routine: Routine, grouping: Grouping, schedule: Schedule, copies: C
     """Copies that then stay in their place are taken out of the schedule."""
     groups = [group for groups in schedule.values() for group in groups if group.op is COPY]
     merger = _Merger(_Lifetimes(routine, grouping, schedule), copies.whole)
+    seeds = {chain[0] for chain in copies.chains.values()}  # a sum is not kept among its terms
     for group in sorted(groups, key=lambda group: group.nodes[0].args[0].op is not PHI):
-        merger.merge(group.nodes)
+        source = group.nodes[0].args[0].home
+        if group.nodes[0] not in seeds or (source and source[0].size == len(group.nodes)):
+            merger.merge(group.nodes)
     for group in groups:
         group.nodes = [node for node in group.nodes if node.args[0].home != node.home]
     for block, statements in schedule.items():

@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Iterator
 
 from ptxsplice.isa.expressions import COMPARISONS, PRIMITIVES, signed
+from ptxsplice.lift.builder import SELECT
 from ptxsplice.lift.graph import (
     CONSTANT,
     INTEGERS,
@@ -150,9 +151,14 @@ class _Grouper:
         place = -family.size, family.number, self.found.slot[base(value)]
         return (not self._ordering.array_at(value), *place)
 
-    def _order(self, node: Node) -> list[int]:
-        key = []
-        for argument in node.args:
+    def _sorted(self, nodes: list[Node]) -> list[Node]:
+        """Selects that each pass on another value go in the order of those, not of the masks."""
+        passing = nodes[0].op is SELECT and len({tuple(n.args[1:]) for n in nodes}) == len(nodes)
+        return sorted(nodes, key=lambda node: self._order(node, skipped=int(passing)))
+
+    def _order(self, node: Node, skipped: int = 0) -> list[int]:
+        key: list[int] = []
+        for argument in node.args[skipped:]:
             value, flip, step = taken_apart(argument)
             key += self.found.slot.get(value, signed(value.value, value.bits or 1)), flip, step
         return key
@@ -170,11 +176,7 @@ class _Grouper:
             alike.setdefault((*self._signature(node), self._epochs.get(node), alone), []).append(
                 node
             )
-        sets = [
-            each
-            for members in alike.values()
-            for each in self._split(sorted(members, key=self._order))
-        ]
+        sets = [each for members in alike.values() for each in self._split(self._sorted(members))]
         for joined in self._joined(sets):
             nodes = [node for members in joined for node in members]
             if len(joined) > 1:
@@ -215,7 +217,9 @@ class _Grouper:
         by_use: dict[object, list[Node]] = {}
         for load in loads:
             users = [user for value in load.values for user in self._users.get(value, ())]
-            tile = next((user.home[0] for user in users if user.home), None)
+            tile = next(
+                (user.home[0] for user in users if user.home and user.home[0].indexed), None
+            )
             by_use.setdefault(tile or (None if regular or not users else users[0].op), []).append(
                 load
             )
@@ -247,14 +251,16 @@ class _Grouper:
             ):
                 found.append([nodes])
                 continue
-            earlier, taken = open_.get(key := (first.op, first.type, family), ([], set()))
+            key = first.op, first.type, family
+            earlier, taken = open_[key] if key in open_ else (list[list[Node]](), set[Node]())
             together = [node for members in (*earlier, nodes) for node in members]
             if (
                 not earlier
                 or taken & mains
                 or self._ready(together) >= min(n.position for n in together)
             ):
-                earlier, taken = open_[key] = [], set()
+                earlier, taken = [], set()
+                open_[key] = earlier, taken
                 found.append(earlier)
             earlier.append(nodes)
             taken |= mains
@@ -262,7 +268,7 @@ class _Grouper:
 
     def _patch(self, members: list[Node], family: Family, first: float) -> None:
         """Where a few members take one more step before all go on alike, do that in place."""
-        sole = {each: users[0] for each in members if len(users := self._users.get(each, ())) == 1}
+        sole = {each: users[0] for each in members if len(users := self._users.get(each, [])) == 1}
         by_op: dict[object, list[Node]] = {}
         for user in sole.values():
             by_op.setdefault(user.op, []).append(user)
@@ -292,7 +298,7 @@ class _Grouper:
         )
 
     def _chains(self, chains: list[list[Node]]) -> None:
-        alike: dict[_Key, list[list[Node]]] = {}
+        alike: dict[tuple[_Key, ...], list[list[Node]]] = {}
         for seed, *steps in chains:
             key = (
                 self._signature(seed),

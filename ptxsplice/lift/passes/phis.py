@@ -20,6 +20,8 @@ def phi_arrays(
     for phi in block.phis:
         inputs = [base(each.args[0]) for each in phi.args]
         read = users.get(copies.from_phis[phi], ())
+        key: _Key
+        order: tuple[float, ...]
         if home := next((each.home for each in (*read, *inputs) if _is_in_tile(each)), None):
             key, order = (home[0],), (home[1],)
         else:
@@ -43,7 +45,7 @@ def _described(value: Node, grouping: Grouping, copies: Copies, depth: int) -> t
     if value in grouping.family:
         return grouping.family[value], grouping.slot[value]
     made = maker(value)
-    place = made.position + (value.value / 1024 if value.op is PART else 0)
+    place = made.position + value.value / 1024 if value.op is PART else 0  # else by register
     if made.op is COPY and made.args[0].op is PHI:
         return made.block, place
     inner = (

@@ -24,7 +24,7 @@ def choose_signs(routine: Routine) -> None:
                 continue
             wanted = node.op.wants(position)
             if node.op.name in _SIGNED or wanted in SIGNED.values():
-                votes[value.home[0]] += 2 * (value is argument)
+                votes[value.home[0]] += 2 * (value is argument or value.op.name == "sext")
             elif (node.op.name in _UNSIGNED and not value.nonnegative) or wanted in ("u32", "u64"):
                 votes[value.home[0]] -= 2
             elif node.op.name in ("add", "sub", "mul") and node.args[1].op is not CONSTANT:

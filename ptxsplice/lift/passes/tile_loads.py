@@ -182,9 +182,11 @@ def _without_lanes(
     ]
     if rests == inner:
         return node
-    first, *others = [each for each in rests if each] or [None]
-    if first is None or name == "zext":
-        return first and build.resize(first, node.bits)
+    if not any(rests):
+        return None
+    first, *others = filter(None, rests)
+    if name == "zext":
+        return build.resize(first, node.bits)
     if product:
         return build.integer("mul", first, product[1])
     return build.integer("add", first, *others) if others else first

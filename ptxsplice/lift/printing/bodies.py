@@ -9,6 +9,7 @@ from ptxsplice.lift.passes.scheduling import Schedule
 from ptxsplice.lift.printing.code import negated
 from ptxsplice.lift.printing.counters import make_for_loops
 from ptxsplice.lift.printing.declarations import declare
+from ptxsplice.lift.printing.guards import join_guards
 from ptxsplice.lift.printing.names import Names, name_variables
 from ptxsplice.lift.printing.notes import add_source_lines, raise_notes
 from ptxsplice.lift.printing.statements import Line, Statements
@@ -37,6 +38,7 @@ def body_lines(routine: Routine, schedule: Schedule, names: Names) -> list[str]:
                 own += statements.lines(group)
     items = arrange(control, lines, tests)
     _drop_repeated_constants(items, {})
+    join_guards(items)
     make_for_loops(items)
     add_source_lines(items)
     declare(items, at_top=bool(control.tangled))

@@ -99,9 +99,9 @@ def literal(bits: int, width: int, type: str) -> Code:
         return _float(bits, type)
     if type.endswith(("x1", "x2")) and (width == 16 or bits >> 16 == bits & 0xFFFF):
         half = bits & 0xFFFF
-        value = _unpacked("f", "I", half << 16) if type[0] == "b" else _unpacked("e", "H", half)
-        if not math.isnan(value):
-            return Code(f"{type}({_float(_packed(value), 'float').text})", type)
+        each = _unpacked("f", "I", half << 16) if type[0] == "b" else _unpacked("e", "H", half)
+        if not math.isnan(each):
+            return Code(f"{type}({_float(_packed(each), 'float').text})", type)
     return cast(cast(number(bits, True), f"u{width}"), type)
 
 

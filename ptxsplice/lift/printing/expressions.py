@@ -36,6 +36,7 @@ class Expressions:
 
     def __init__(self, loops: Loops | None, longest: int = 0, first_temporary: int = 0) -> None:
         self._loops, self._longest, self._first = loops, longest, first_temporary
+        self._named: dict[str, str] = {}
         self.sequences: list[Numbers] = []
         self.variables: dict[Variable, None] = {}
         self.temporaries: list[str] = []  # declarations of parts that were too long
@@ -92,16 +93,19 @@ class Expressions:
     def _shortened(self, code: Code) -> Code:
         if not self._longest or count_tokens(code.text) <= self._longest:
             return code
-        name = f"part{self._first + len(self.temporaries)}"
-        self.temporaries.append(f"{code.type} {name} = {code.text};")
-        return Code(name, code.type)
+        if code.text not in self._named:
+            name = self._named[code.text] = f"part{self._first + len(self.temporaries)}"
+            self.temporaries.append(f"{code.type} {name} = {code.text};")
+        return Code(self._named[code.text], code.type)
 
     def _constants(self, values: Nodes, wanted: str) -> Code:
         bits = values[0].bits
         if len(set(values)) == 1:
             return literal(values[0].value, bits, wanted)
         if bits == 1:
-            return binary(self._index([each.value for each in values]), "!=", number(0), "bool")
+            later = [each.value for each in values] == [0] + [1] * (len(values) - 1)
+            numbers = range(len(values)) if later else [each.value for each in values]
+            return binary(self._index(numbers), "!=", number(0), "bool")
         with_sign = bits >= 32 or wanted in SIGNED.values()
         numbers = [signed(x.value, bits) if with_sign else x.value for x in values]
         code = self._index(numbers, max(bits, 32))
@@ -127,6 +131,7 @@ class Expressions:
         )
         code = self._integer(code, bits)
         most = max(each.most for each in bases) | max(flips)
+        most = 1 << 32 if bits == 64 and bases[0].op.name == "sext" and not any(flips) else most
         if bits >= 32 and code.type != UNSIGNED[bits] and most + max(map(abs, steps)) >> bits - 2:
             if bits == 32 and not terms:
                 size = cast(number(abs(constant)), "u32")

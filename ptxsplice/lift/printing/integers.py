@@ -193,7 +193,7 @@ def plus_terms(code: Code | None, terms: Sequence[Term], constant: int, bits: in
         term = (
             number(int(text))
             if text.isdigit()
-            else Code(text, "int", 2 if " " in text and "(" not in text else PRIMARY)
+            else Code(text, "int", PRIMARY if text.startswith("pick(") or " " not in text else 2)
         )
         if code is None:
             code = Code(f"-{text}", "int", max(UNARY, term.precedence)) if negative else term

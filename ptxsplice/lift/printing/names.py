@@ -30,7 +30,7 @@ _DECLARED = re.compile(
     r"|PTXSPLICE_[A-Z_]+\((?:T, \w+, (?:K, )?|T, )?(\w+)",
     re.MULTILINE,
 )
-_ASSIGNED = re.compile(r"(?:[\w:<>,*&]+ +)*?[*&]?([A-Za-z]\w*)(?:\[.*?\]|\.\w+)* *[-+*/|&^]?=(?!=)")
+_ASSIGNED = re.compile(r"(?:[\w:<>*&]+ +)*?[*&]?([A-Za-z]\w*)(?:\[.*?\]|\.\w+)* *[-+*/|&^]?=(?!=)")
 _GENERATED = re.compile(r"(?:part|label|formula|lanes_[a-z]+)\d*|probe_\w+|P\d+_[A-D]|.*__.*")
 _BY_FUNCTION = {
     **{"+": "sum", "add": "sum", "-": "difference", "subtract": "difference"},
@@ -73,6 +73,11 @@ def name_variables(groups: Iterable[Group], names: Names, addresses: set[Node]) 
         if node.values and (home := node.values[0].home):
             makers.setdefault(home[0], []).append(node)
     stems = {v: v.role or _stem(v, nodes, addresses) for v, nodes in makers.items() if not v.name}
+    for variable, stem in stems.items():
+        last = makers[variable][-1]
+        source = last.args[0].home if last.op is COPY else None
+        if stem == "value" and source and source[0] in stems and len(makers[variable]) > 1:
+            stems[variable] = f"previous_{stems[source[0]]}"
     counts = Counter(stems.values())
     for variable, stem in stems.items():
         variable.name = names.fresh(stem, numbered=counts[stem] > 1 and not variable.role)
@@ -81,6 +86,9 @@ def name_variables(groups: Iterable[Group], names: Names, addresses: set[Node]) 
 def _stem(variable: Variable, nodes: list[Node], addresses: set[Node]) -> str:
     if nodes[0].op.name == "symbol" and nodes[0].op.note:
         return nodes[0].op.note
+    if nodes[0].op.name == "symbol" and (home := nodes[0].args[0].home) and home[0].outside:
+        role = "input" if variable.type.startswith("const") else "output"
+        return role + "".join(filter(str.isdigit, home[0].name))
     node = nodes[0] if nodes[-1].op.name == "exchange" else nodes[-1]
     while node.op is COPY and node.args[0].args and not node.args[0].home:
         node = node.args[0]
@@ -110,7 +118,7 @@ def _stem(variable: Variable, nodes: list[Node], addresses: set[Node]) -> str:
 def _from_source(node: Node, suffix: str) -> str | None:
     """What the source line assigns to."""
     line = source_line(node.origin) if node.origin else None
-    match = _ASSIGNED.match(line.text or "") if line else None
+    match = _ASSIGNED.match(line.text or "") if line and node.type != "bool" else None
     return match[1] + suffix * (not match[1].endswith(("ptr", "ptrs"))) if match else None
 
 

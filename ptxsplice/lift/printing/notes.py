@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from pathlib import PurePath
 
 from ptxsplice.ir.sourcelines import SourceLine, source_line
@@ -33,7 +34,8 @@ def add_source_lines(items: list[Item]) -> None:
         )
         if source and source != shown:
             shown, place = source, f"{PurePath(source.file).name}:{source.line}"
-            text = comment(f"{place}: {source.text}" if source.text else place)[:90]
+            text = f"{place}: {source.text}" if source.text else place
+            text = textwrap.shorten(comment(text), 84, placeholder=" ...")
             line.comment = f"{line.comment}\n{comment(text)}".strip()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ptxsplice.lift.graph import BRANCH, CONSTANT, COPY, INTEGERS, Node, Variable
@@ -23,6 +23,7 @@ class Line:
     defines: Variable | None = None  # where it is `name = ...` of a whole variable
     comment: str = ""
     origin: Node | None = None
+    guard: Code | None = None  # where it is `if (guard) ...`, with one guard for all its loop
 
     @property
     def size(self) -> int:
@@ -92,15 +93,25 @@ class Statements:
         for longest in (0, 40, 24, 12, 6):
             printer = Expressions(loops, longest, self._temporaries)
             text, defines = _statement(printer, nodes)
+            if nodes[0].op.name == "gather":
+                break
             if max(map(count_tokens, (loops.heading + text, *printer.temporaries))) <= LONGEST:
                 break
         if printer.temporaries:
             text, defines = f"{{\n{chr(10).join((*printer.temporaries, text))}\n}}", None
-        return Line(loops.heading + text, list(printer.variables), defines)
+        line = Line(loops.heading + text, list(printer.variables), defines)
+        node = nodes[0]
+        if node.guarded and not (node.op.results or printer.temporaries):
+            same = all(each.args[-1] is node.args[-1] for each in nodes)
+            line.guard = printer.value(node.args[-1:], "bool") if same else None
+        return line
 
 
-def _size(lines: list[Line]) -> int:
-    return sum(line.size for line in lines)
+def _size(lines: Iterable[Line]) -> int:
+    """In tokens. A table is hard to read, and so is a statement in parts: they count more."""
+    return sum(
+        line.size + line.text.count("pick(") ** 2 * 8 + line.text.count("\n") * 6 for line in lines
+    )
 
 
 def _sequences(nodes: list[Node]) -> list[Numbers]:
@@ -131,20 +142,32 @@ def _statement(printer: Expressions, nodes: list[Node]) -> tuple[str, Variable |
     return f"{text};", defines if len(nodes) == 1 else None
 
 
+def _in_place(copies: list[Node], source: Variable) -> bool:
+    return all(each.home and each.args[0].home == (source, each.home[1]) for each in copies)
+
+
 def _whole_copy(nodes: list[Node]) -> Line | None:
     """All of a tile from another, or all of a variable from zeros."""
     first = nodes[0]
     if first.op.form != "$0" or not first.home or len(nodes) != first.home[0].size:
         return None
     target, source = first.home[0], first.args[0].home
-    if target.scalar or target.outside:
+    if target.scalar:
         return None
+    if target.outside:
+        is_whole = source and source[0].size == target.size and source[0].shape
+        if not source or not is_whole or not _in_place(nodes, source[0]):
+            return None
+        whole = target.name.removesuffix(".reg")
+        return Line(
+            f"{whole} = as<decltype({whole})>({source[0].name});", [source[0]], origin=first
+        )
     if first.op is COPY and all(x.args[0].op is CONSTANT and not x.args[0].value for x in nodes):
         text = f"{target.name} = {{}};" if target.shape else f"clear({target.name});"
         return Line(text, [target], target, origin=first)
     if not source or not target.shape or source[0].size != target.size:
         return None
-    if any(not x.home or x.args[0].home != (source[0], x.home[1]) for x in nodes):
+    if not _in_place(nodes, source[0]):
         return None
     if source[0].shape == target.shape:
         return Line(f"{target.name} = {source[0].name};", [target, source[0]], target, origin=first)

@@ -140,7 +140,9 @@ class _Nester:
                     or (not any(sizes) and self._control.goes_back(block, ways[1]))
                 )
                 taken = ways.pop(side)
-                inner = self.sequence(taken) if self._is_inner(block, taken) else [Jump(taken)]
+                inner: list[Item] = (
+                    self.sequence(taken) if self._is_inner(block, taken) else [Jump(taken)]
+                )
                 items.append(If(self._tests[block].opposite if side else self._tests[block], inner))
             if ways and self._is_inner(block, ways[0]):
                 stack.append(ways[0])

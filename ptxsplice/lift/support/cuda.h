@@ -314,6 +314,23 @@ PTXSPLICE_INLINE void sync_threads() {
 template <typename Order, typename Scope>
 PTXSPLICE_INLINE void fence() { asm volatile("fence%0%1;" :: "C"(Order::text), "C"(Scope::text) : "memory"); }
 
+// mbarriers in the block's own shared memory.
+PTXSPLICE_INLINE void mbarrier_init(u32 barrier, u32 count) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(barrier), "r"(count) : "memory");
+}
+PTXSPLICE_INLINE void mbarrier_invalidate(u32 barrier) {
+    asm volatile("mbarrier.inval.shared.b64 [%0];" :: "r"(barrier) : "memory");
+}
+PTXSPLICE_INLINE void mbarrier_arrive(u32 barrier) {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(barrier) : "memory");
+}
+PTXSPLICE_INLINE void mbarrier_arrive(u32 barrier, u32 count) {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0], %1;" :: "r"(barrier), "r"(count) : "memory");
+}
+PTXSPLICE_INLINE void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+                 :: "r"(barrier), "r"(bytes) : "memory");
+}
 PTXSPLICE_INLINE bool mbarrier_try_wait(u32 barrier, u32 parity) {
     u32 done;
     asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"

@@ -38,6 +38,11 @@ PTXSPLICE_INLINE Struct from_words(Vec<u32, WORDS> words) { return field<Struct>
 template <typename T, int COUNT>
 PTXSPLICE_INLINE void clear(T (&all)[COUNT]) { EACH(i, COUNT) all[i] = T(); }
 
+template <typename T, int COUNT>
+PTXSPLICE_INLINE void assign(T (&all)[COUNT], Vec<T, COUNT> values) {
+    EACH(i, COUNT) all[i] = values.item[i];
+}
+
 // Floats.
 template <typename Element, int COUNT>
 PTXSPLICE_INLINE Halves<Element, COUNT>::Halves(float value) {

@@ -89,6 +89,7 @@ PTXSPLICE_INLINE Vec<T, COUNT> vec(const T* items) {
 // A struct that is passed by value.
 template <int SIZE, int ALIGNMENT>
 struct alignas(ALIGNMENT) Bytes { u8 byte[SIZE]; };
+using TensorMap = Bytes<128, 64>;
 
 // An address's type says its state space: a pointer is global, and a u32 is shared.
 struct local { u64 address; PTXSPLICE_INLINE explicit local(u64 a) : address(a) {} };

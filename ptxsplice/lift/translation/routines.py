@@ -15,7 +15,7 @@ from ptxsplice.isa.expressions import PRIMITIVES
 from ptxsplice.lift.builder import Builder
 from ptxsplice.lift.control import Control, ordered
 from ptxsplice.lift.graph import BRANCH, PHI, Block, Node, Routine, constant
-from ptxsplice.lift.translation import floats, integers, memory, warps
+from ptxsplice.lift.translation import floats, integers, memory, transactions, warps
 from ptxsplice.lift.translation.calls import Calls
 from ptxsplice.lift.translation.frame import Frame, Surroundings
 from ptxsplice.lift.translation.matrices import Matrices
@@ -252,7 +252,9 @@ def _handlers(calls: Calls, matrices: Matrices) -> dict[str, tuple[_Handler, ...
         "bar barrier bar.red barrier.red": (warps.barrier,),
         "bar.warp": (warps.sync_warp,),
         "fence membar": (warps.fence,),
-        "mbarrier.try_wait": (warps.try_wait,),
+        " ".join(transactions.MBARRIERS): (transactions.mbarrier,),
+        "cp.async.bulk.tensor": (transactions.copy_box,),
+        "cp.async.bulk.commit_group cp.async.bulk.wait_group": (transactions.bulk_group,),
         "shfl": (warps.shuffle,),
         "vote": (warps.vote,),
         "elect": (warps.elect,),

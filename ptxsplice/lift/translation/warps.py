@@ -70,26 +70,20 @@ def sync_warp(frame: Frame, instruction: Instruction) -> bool:
 def fence(frame: Frame, instruction: Instruction) -> bool:
     operation = instruction.operation
     scope = "gpu" if operation.scope == "gl" else operation.scope
+    if operation.flags == {"proxy", "async"} and operation.qualified_spaces in (
+        (),
+        ("shared::cta",),
+    ):
+        return effect(
+            frame, f"fence_async_proxy{'_shared' * bool(operation.spaces)}()", portable=False
+        )
     if operation.flags or instruction.operands or scope in (None, "cluster"):
         return False
     order = "sc" if operation.name == "membar" else operation.order or "acq_rel"
     return effect(frame, f"fence<{order}, {scope}>()")
 
 
-def try_wait(frame: Frame, instruction: Instruction) -> bool:
-    operation, named = instruction.operation, instruction.named
-    usual = operation.flags == {"parity"} and not (operation.order or operation.scope)
-    if not usual or len(named) != 3 or operation.space != "shared":
-        return False
-    args = [frame.address(named["address"], ["shared"], 32), frame.read(named["state"], _WORD)]
-    what = op(
-        "effect", "mbarrier_try_wait($0, $1)", "bool", NUMBER, writes=EVERYTHING, portable=False
-    )
-    frame.write(named["d"], frame.emit(what, args, 1))
-    return True
-
-
-def _unused(frame: Frame, operand: Operand) -> bool:
+def is_unused(frame: Frame, operand: Operand) -> bool:
     return not isinstance(operand, Register) or operand not in frame.read_somewhere
 
 
@@ -109,7 +103,7 @@ def _exchange(frame: Frame, name: str, gives: str, takes: str, args: list[Node],
 def shuffle(frame: Frame, instruction: Instruction) -> bool:
     target, *given = instruction.operands
     if isinstance(target, Pair):
-        if not _unused(frame, target.items[1]):
+        if not is_unused(frame, target.items[1]):
             return False
         target = target.items[0]
     if len(given) != 4:
@@ -131,7 +125,7 @@ def vote(frame: Frame, instruction: Instruction) -> bool:
 
 def elect(frame: Frame, instruction: Instruction) -> bool:
     target, members = instruction.operands
-    if not isinstance(target, Pair) or not _unused(frame, target.items[0]):
+    if not isinstance(target, Pair) or not is_unused(frame, target.items[0]):
         return False
     frame.write(
         target.items[1], _exchange(frame, "elect", "bool", NUMBER, [frame.read(members, _WORD)], 1)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from ptxsplice.analysis.explain.model import Explanation, Findings, LoopFacts, Stretch
-from ptxsplice.analysis.explain.stretches import GLUE
 from ptxsplice.analysis.origins.model import Lines, Origin, loaded_through
 from ptxsplice.analysis.phases import Phase, op_of
 from ptxsplice.binary.demangle import short
+from ptxsplice.explain.model import Explanation, Findings, LoopFacts, Stretch
+from ptxsplice.explain.stretches import GLUE
 
 _WORDS = {
     "zero": "zero",

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ptxsplice.analysis.explain import wording
-from ptxsplice.analysis.explain.model import Findings, Stretch
 from ptxsplice.analysis.origins.model import Lines, Origin
 from ptxsplice.analysis.phases import Phase
+from ptxsplice.explain import wording
+from ptxsplice.explain.model import Findings, Stretch
 from ptxsplice.ir.model import Instruction
 from ptxsplice.source.files import StrPath, write_text
 from ptxsplice.source.pages import render_page
@@ -60,6 +60,8 @@ def write_html(report: Findings, path: StrPath) -> None:
             return [_listing(code.first, code.last, code.mma)]
         return [_listing(instructions[part[0]], instructions[part[-1]], ()) for part in code.parts]
 
+    from ptxsplice.explain.listings import lifted_code  # only a page needs the lifter
+
     arrows = _in_lanes(list(_arrows(report)))
     page = render_page(
         Path(__file__).with_name("page.html.j2"),
@@ -67,6 +69,7 @@ def write_html(report: Findings, path: StrPath) -> None:
         say=wording,
         Lines=Lines,
         listings=listings,
+        lifted={each.name: lifted_code(report, each) for each in report.epilogues},
         arrows=arrows,
         gutter=34 + _LANE * max((arrow.lane for arrow in arrows), default=-2),
         row=56 if len(report.explanations) <= _FEW_PHASES else 34,

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ptxsplice.analysis.cfg import Block
-from ptxsplice.analysis.explain.model import Epilogue, Stretch
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.origins.finder import OriginFinder
 from ptxsplice.analysis.origins.model import Lines
 from ptxsplice.analysis.origins.staging import map_operand
 from ptxsplice.analysis.phases import Phase
 from ptxsplice.analysis.roles import Roles
+from ptxsplice.explain.model import Epilogue, Stretch
 from ptxsplice.ir.model import Instruction
 from ptxsplice.isa import Operation
 

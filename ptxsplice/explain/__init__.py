@@ -6,14 +6,14 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from ptxsplice.analysis.explain import loops, page, stretches
-from ptxsplice.analysis.explain.document import document
-from ptxsplice.analysis.explain.model import Explanation, Findings, Role, Stretch
 from ptxsplice.analysis.flow import Flow, flow
 from ptxsplice.analysis.origins.finder import OriginFinder
 from ptxsplice.analysis.origins.model import Origin
 from ptxsplice.analysis.phases import Phase, find_phases, select
 from ptxsplice.analysis.roles import Roles
+from ptxsplice.explain import loops, page, stretches
+from ptxsplice.explain.document import document
+from ptxsplice.explain.model import Explanation, Findings, Role, Stretch
 from ptxsplice.ir import Function, Module, open_function
 from ptxsplice.ir.operands import leaves
 from ptxsplice.ir.sourcelines import source_line

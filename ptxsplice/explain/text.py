@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
-from ptxsplice.analysis.explain import wording
-from ptxsplice.analysis.explain.model import Explanation, Findings
-from ptxsplice.analysis.explain.stretches import GLUE
+from ptxsplice.explain import wording
+from ptxsplice.explain.model import Explanation, Findings
+from ptxsplice.explain.stretches import GLUE
 
 HEADING = ("phase", "lines", "mma", "chains", "MxNxK", "types", "loop", "A", "B", "C", "then")
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ptxsplice.analysis.explain.model import Explanation, Findings, Stretch
 from ptxsplice.analysis.origins.model import Lines, Origin
 from ptxsplice.binary.demangle import readable
+from ptxsplice.explain.model import Explanation, Findings, Stretch
 
 
 def document(report: Findings) -> dict[str, Any]:

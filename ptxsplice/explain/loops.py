@@ -6,13 +6,13 @@ from collections import Counter
 
 from ptxsplice.analysis.cfg import Loop
 from ptxsplice.analysis.conditions import truth
-from ptxsplice.analysis.explain.model import LoopFacts
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.numbering import registers
 from ptxsplice.analysis.origins.model import Lines
 from ptxsplice.analysis.phases import Chain, Phase, op_of
 from ptxsplice.analysis.reaching import Value
 from ptxsplice.analysis.roles import Roles
+from ptxsplice.explain.model import LoopFacts
 from ptxsplice.ir.model import Instruction
 
 
