@@ -21,6 +21,7 @@ PAGES = [
     "docs/guides/sanitize.md",
     "docs/reference/admission.md",
     "docs/reference/cuts.md",
+    "docs/reference/phases.md",
 ]
 FOLDERS = ["examples", "layers", "tests/analysis/compiled"]  # what those commands read
 # What a page shows of a command that exits with 1.
