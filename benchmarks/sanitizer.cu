@@ -35,6 +35,20 @@ KERNEL(warp_stencil) {
   out[256 * B + T] = value;
 }
 
+// Each block makes one more turn than the one before it, as in causal attention.
+KERNEL(triangle) {
+  __shared__ int tile[1024];
+  int value = in[256 * B + T];
+#pragma unroll 1
+  for (int i = 0; i < n * (B + 1); ++i) {
+    for (int j = 0; j < 4; ++j) tile[256 * j + T] = value + j;
+    __syncthreads();
+    for (int j = 0; j < 16; ++j) value += tile[(T + 67 * j) % 1024];
+    __syncthreads();
+  }
+  out[256 * B + T] = value;
+}
+
 // Every block has its own shared addresses.
 KERNEL(histogram) {
   __shared__ int bins[256];

@@ -19,6 +19,7 @@ KERNELS = {
     "stream": (1024, WORDS),
     "stencil": (256, 1000),
     "warp_stencil": (256, 500),
+    "triangle": (64, 2),
     "histogram": (256, WORDS // 2),
     "lookup": (256, 100),
     "last_block": (2048, 0),

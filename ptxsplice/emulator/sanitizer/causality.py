@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -40,9 +39,7 @@ def alike_in_order(history: History) -> Array:
     """For each cluster of a batch, the first one that synchronises just as it does."""
     if history.clusters == 1:
         return np.zeros(1, np.int32)
-    names = {kind: [f.name for f in dataclasses.fields(kind)] for kind in map(type, history.syncs)}
-    fields = (getattr(event, name) for event in history.syncs for name in names[type(event)])
-    arrays = [field for field in fields if isinstance(field, np.ndarray)]
+    arrays = [array for event in history.syncs for array in event.arrays]
     arrays += [a for flag in history.flags if flag.memory == SHARED for a in flag.arrays]
     return alike(history.clusters, arrays)
 

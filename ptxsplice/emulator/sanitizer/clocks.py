@@ -91,7 +91,7 @@ def joined(clocks: Iterable[Clock]) -> Clock:
 def _merged(one: Mapping[int, Array], other: Mapping[int, Array]) -> Mapping[int, Array]:
     if len(one) < len(other):
         one, other = other, one
-    if one is other:
+    if one is other or not other:
         return one
     news = {}
     for cluster, stamps in other.items():
@@ -219,8 +219,8 @@ class ClusterClocks:
         place = slice(start, start + len(lanes))
         clock = joined(set(knowledge.clocks[place][lanes]))
         stamps = np.minimum(knowledge.own[:, place], time) * lanes
-        of_warps = stamps[_OF_A_WARP].reshape(2, -1, 32)
-        of_warps[:, :, 0] = of_warps.max(axis=2)
+        of_warps = stamps[_OF_A_WARP].reshape(-1)
+        of_warps[::32] = np.maximum.reduceat(of_warps, np.arange(0, len(of_warps), 32))
         near = clock.near.copy()
         held = near[: self.geometry.thread_columns].reshape(len(Channel), -1)[:, place]
         np.maximum(held, stamps, out=held)

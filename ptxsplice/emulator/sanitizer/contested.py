@@ -107,4 +107,4 @@ class _Sieve:
     def _sifted(self, part: Part) -> Part:
         width, rows = self._places(part)
         hit = self._shared.reshape(-1, width).take(rows, axis=0, mode="clip").any(axis=3)
-        return part._replace(mask=as_mask(hit & part.mask))
+        return part if hit.all() else part._replace(mask=as_mask(hit & part.mask))

@@ -76,9 +76,9 @@ class Picker:
         self._some = len(self.clusters) < every
         self._shape = len(self.clusters), *shape_of(part.access)
         self.items = self._shape[1] * self._shape[2]
-        self._places = (
-            None if mask is EVERY else spread(self._chosen(mask), self._shape).nonzero()[0]
-        )
+        # Whole clusters have been chosen already.
+        whole = mask is EVERY or (len(mask) > 1 and mask.size == len(mask))
+        self._places = None if whole else spread(self._chosen(mask), self._shape).nonzero()[0]
         self.length = len(self.clusters) * self.items if self._places is None else len(self._places)
 
     def places(self) -> Array:

@@ -99,6 +99,11 @@ class Sync:
     site: int
     lanes: Array
 
+    @property
+    def arrays(self) -> list[Array]:
+        held = (getattr(self, name) for name in self.__dataclass_fields__)
+        return [each for each in held if isinstance(each, np.ndarray)]
+
 
 @dataclass(slots=True, eq=False)
 class Offer(Sync):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from ptxsplice.emulator.batch import Launch
 from ptxsplice.emulator.clusters import ClusterExtents
 from ptxsplice.emulator.findings import Finding, Undefined
 from ptxsplice.emulator.memory.journal import Journal
-from ptxsplice.emulator.sanitizer import contested, lifetimes
+from ptxsplice.emulator.sanitizer import contested, lifetimes, prefixes
 from ptxsplice.emulator.sanitizer.batches import TracedBatch
 from ptxsplice.emulator.sanitizer.causality import Barriers
 from ptxsplice.emulator.sanitizer.entries import Part
@@ -140,10 +140,22 @@ class Recorder:
         record.models = alike_in_shared(history, accesses, barriers)
         models, members = np.unique(record.models, return_counts=True)
         parts = [Part(index, history, access, models, access.mask) for access in accesses]
-        sifted = contested.in_shared(parts, history, self.sites) if len(models) > 1 else parts
-        found = list(Judge(self.sites, history.geometry).hazards(sifted, barriers.answer))
+        judge = Judge(self.sites, history.geometry)
+
+        def hazards(chosen: Sequence[Part], order: Barriers) -> Iterator[Hazards]:
+            sifted = contested.in_shared(chosen, history, self.sites) if len(models) > 1 else chosen
+            return judge.hazards(sifted, order.answer)
+
+        fewer = prefixes.shortened(parts, history)
+        if fewer is None:
+            found = list(hazards(parts, barriers))
+        elif next(hazards(fewer, barriers), None) is None:
+            found = []
+        else:  # their counts, and the reads to be doubted, need every cluster's own accesses
+            barriers = Barriers(history)
+            found = list(hazards(parts, barriers))
         exits = None if record.stopped else batch.last_exits
         found += lifetimes.hazards(history, parts, barriers, exits)
-        for hazards in found:
-            model = np.searchsorted(models, hazards.second.cluster - history.first)
-            record.hazards.append(hazards._replace(weight=hazards.weight * members[model]))
+        for each in found:
+            model = np.searchsorted(models, each.second.cluster - history.first)
+            record.hazards.append(each._replace(weight=each.weight * members[model]))

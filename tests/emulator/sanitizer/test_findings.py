@@ -69,6 +69,22 @@ def test_a_use_in_one_block_is_enough():
     only(SHARED, f"{PREFETCH}setp.eq.u32 %p1, %b, 3; @%p1 {USE}", grid=5)
 
 
+@pytest.mark.parametrize("faulty", [None, 0, 5, 11])
+def test_blocks_that_leave_a_loop_at_different_turns(faulty):
+    body = f"""{TILE}mov.u32 %r0, 0; mov.u32 %r1, 0;
+        TURN: bar.sync 0; add.u32 %r2, %r1, %t; st.shared.u32 [%r8], %r2; bar.sync 0;
+        ld.shared.u32 %r2, [%r7]; // other
+        add.u32 %r0, %r0, %r2; add.u32 %r1, %r1, 1; setp.le.u32 %p1, %r1, %b; @%p1 bra TURN;
+        setp.ne.u32 %p1, %b, {99 if faulty is None else faulty}; @%p1 bar.sync 0;
+        st.shared.u32 [%r8], 999; // here
+        {USE}"""
+    if faulty is None:
+        assert not findings(body, grid=12)
+    else:
+        finding = only(SHARED, body, grid=12)
+        assert finding.count == 64 and f"block ({faulty}, 0, 0)" in finding.message
+
+
 def test_an_unused_racing_read_of_a_buffer():
     body = "ld.global.u32 %r0, [%in]; // other\nsetp.eq.u32 %p0, %g, 70;\n"
     body += "@%p0 st.global.u32 [%in], 9; // here\n"
