@@ -23,7 +23,7 @@ def _copy(instruction: Instruction, decoder: Decoder) -> Run:
     if size not in (4, 8, 16):
         raise malformed("cp.async copies 4, 8 or 16 bytes")
     destination, origin = decoder.address(target, "shared"), decoder.address(source, "global")
-    wanted = _source_size(named.get("filled", length), size, decoder)
+    wanted = source_size(named.get("filled", length), size, decoder)
     zeros = np.zeros((1, 1, 1, size // 4), np.uint32)
     decoder.stores("shared", size)
 
@@ -41,7 +41,7 @@ def _copy(instruction: Instruction, decoder: Decoder) -> Run:
     return run
 
 
-def _source_size(operand: Operand, size: int, decoder: Decoder) -> Numbers:
+def source_size(operand: Operand, size: int, decoder: Decoder) -> Numbers:
     """The last operand is a number of bytes to read, or a predicate that says to read none."""
     if isinstance(operand, Not) or (isinstance(operand, Register) and operand.type == "pred"):
         ignored = decoder.control(operand, "pred", "the size of a copy")
