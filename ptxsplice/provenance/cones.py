@@ -17,7 +17,7 @@ from ptxsplice.provenance import tape as tapes
 from ptxsplice.provenance.exact import Evaluation, limits_of
 from ptxsplice.provenance.ideals import Ideals
 from ptxsplice.provenance.operators import OPERATORS
-from ptxsplice.provenance.tape import LOADED, MASKED, ORIGIN, Entry, Operand, is_constant
+from ptxsplice.provenance.tape import LOADED, MASKED, Entry, Operand, is_constant
 
 _MASKING_TERM = -1e4  # adding this much or less takes a score out of a softmax
 _UNCOUNTED = ("min", "max", "compare")  # how often these see a value depends on the tiling
@@ -92,7 +92,12 @@ class Walk:
     """Through one tape. A wide walk also enters what selects and zeros have dropped."""
 
     def __init__(self, evaluation: Evaluation, cone: Cone, wide: bool = False) -> None:
-        self._evaluation, self._tape, self._cone, self._wide = evaluation, evaluation.tape, cone, wide
+        self._evaluation, self._tape, self._cone, self._wide = (
+            evaluation,
+            evaluation.tape,
+            cone,
+            wide,
+        )
         count = self._tape.count
         self._reached, self._slopes = np.zeros(count, bool), np.zeros(count)
         self._counts, self._masks = np.zeros(count, np.int32), np.full(count, _NONE, np.int32)
@@ -111,7 +116,9 @@ class Walk:
         firsts = np.flatnonzero(runs)
         sizes, own = np.diff(firsts, append=tags.size), uses.where(owners[firsts])
         operand = Operand(tags[firsts], sizes, tags[firsts], "b64")
-        self._reach(operand, _Flow(own.slopes, own.counts, own.masks), None, len(self._tape.entries))
+        self._reach(
+            operand, _Flow(own.slopes, own.counts, own.masks), None, len(self._tape.entries)
+        )
         places, there = written.find(uses.addresses)
         return np.where(there, written.how[places].astype(int), -1) if there.any() else there - 1
 
@@ -152,7 +159,9 @@ class Walk:
         if (loaded := operand.tags & LOADED != 0).any():
             sizes = np.broadcast_to(operand.sizes, loaded.shape)[loaded]
             own_flow = _Flow(*(each[loaded] for each in flow))
-            self._found.append((operand.tags[loaded], sizes, own_flow, self._cone.number(user), time))
+            self._found.append(
+                (operand.tags[loaded], sizes, own_flow, self._cone.number(user), time)
+            )
 
     def _enter(self, entry: Entry, places: Array, time: int) -> None:
         nodes, evaluation = entry.first + places, self._evaluation
@@ -175,7 +184,9 @@ class Walk:
             constants.append(operand.values[live & is_constant(operand.tags)])
             flow = _Flow(slopes[along] * slope, counts[along], own_masks[along])
             # What stands for a masked load is followed even where it is padding.
-            kept = live | self._wide | (operand.tags & MASKED != 0) | evaluation.blank[operand.nodes]
+            kept = (
+                live | self._wide | (operand.tags & MASKED != 0) | evaluation.blank[operand.nodes]
+            )
             if kept.any():
                 flow = _Flow(*(np.broadcast_to(each, shape)[kept] for each in flow))
                 some = operand.taken(shape, (kept,))
@@ -185,7 +196,9 @@ class Walk:
             fixed = fixed[fixed != 0] if entry.operator not in ("bits", "select") else fixed[:0]
             when = time + (self._tape.launch << 32)
             ideals = evaluation.ideal[nodes[shown]]
-            self._cone.visited.append(Visited(entry.instruction, entry.operator, ideals, fixed, when))
+            self._cone.visited.append(
+                Visited(entry.instruction, entry.operator, ideals, fixed, when)
+            )
 
 
 def _adds_mask(operands: Sequence[Operand]) -> bool:
@@ -250,6 +263,10 @@ def _through_launches(ideals: Ideals, cone: Cone, uses: Uses, before: int, wide:
 def store_of(tape: tapes.Tape, address: int) -> tuple[Instruction | None, int]:
     """The last instruction of a tape to write a byte, and its thread."""
     for store in reversed(tape.stores):
-        if (hits := np.flatnonzero((store.addresses <= address) & (address < store.addresses + store.size))).size:
+        if (
+            hits := np.flatnonzero(
+                (store.addresses <= address) & (address < store.addresses + store.size)
+            )
+        ).size:
             return store.instruction, int(store.threads[hits[-1]])
     return None, 0

@@ -17,7 +17,16 @@ from ptxsplice.emulator.values import Array
 from ptxsplice.ir.model import Instruction
 from ptxsplice.numerics import formats
 from ptxsplice.provenance.operators import OPERATORS
-from ptxsplice.provenance.tape import DATA, LOADED, ORIGIN, Entry, Operand, Tape, is_constant, is_loaded
+from ptxsplice.provenance.tape import (
+    DATA,
+    LOADED,
+    ORIGIN,
+    Entry,
+    Operand,
+    Tape,
+    is_constant,
+    is_loaded,
+)
 
 _NOISE = 2.0**-51  # of one operation in float64
 # For each type, the relative error that a constant may have, and the low bits that are all zero in
@@ -169,9 +178,14 @@ class Evaluation:
             if present.any():
                 own, own_slack, known = _reinterpreted(source, values, _ROUNDED_BITS)
                 ideal = np.where(present & known, own, ideal)
-                slack = np.where(present, np.where(known, own_slack, np.fmax(slack, own_slack)), slack)
-                settled |= present & known & (np.abs(values) <= 2 * np.abs(source.actual)) & (
-                    2 * np.abs(values) >= np.abs(source.actual)
+                slack = np.where(
+                    present, np.where(known, own_slack, np.fmax(slack, own_slack)), slack
+                )
+                settled |= (
+                    present
+                    & known
+                    & (np.abs(values) <= 2 * np.abs(source.actual))
+                    & (2 * np.abs(values) >= np.abs(source.actual))
                 )
         unit = _integer_slack(entry, units)
         whole = (unit > 0) | (not formats.is_float(type))
@@ -327,7 +341,9 @@ def _compare(entry: Entry, actual: Array, given: Sequence[Number]) -> Number:
 
 def _select(entry: Entry, actual: Array, given: Sequence[Number]) -> Number:
     first, second, predicate = given
-    chosen = Number(*(np.where(predicate.ideal != 0, a, b) for a, b in zip(first, second, strict=True)))
+    chosen = Number(
+        *(np.where(predicate.ideal != 0, a, b) for a, b in zip(first, second, strict=True))
+    )
     other = np.abs(first.ideal - second.ideal) + np.fmax(first.slack, second.slack)
     blank = chosen.blank & is_constant(entry.operands[2].tags)
     return Number(chosen.ideal, np.where(predicate.slack > 0, other, chosen.slack), blank)

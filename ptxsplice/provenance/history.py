@@ -69,7 +69,9 @@ class Ran:
 
 
 class _LoggedRegion(Region):
-    def __init__(self, region: Region, log: dict[tuple[int, int], list[Array]], rows: Array) -> None:
+    def __init__(
+        self, region: Region, log: dict[tuple[int, int], list[Array]], rows: Array
+    ) -> None:
         vars(self).update(vars(region))
         self._log, self._rows = log, rows
 
@@ -116,7 +118,9 @@ class _LoggingDevice(CpuDevice):
             log: dict[tuple[int, int], list[Array]] = {}
             rows = np.arange(len(part.clusters)).reshape(-1, 1, 1) << _ROW_SHIFT
             view = DeviceMemory()
-            view.regions = {s: _LoggedRegion(r, log, rows) for s, r in launch.memory.regions.items()}
+            view.regions = {
+                s: _LoggedRegion(r, log, rows) for s, r in launch.memory.regions.items()
+            }
             Scheduler(Batch(replace(launch, memory=view), part.clusters), steps, tick).run()
             return _spans(log, part.clusters)
 
@@ -220,7 +224,9 @@ class History:
             if held is not region.data:
                 data = common_bytes(region.data.size - 1, region.name)
                 data[: held.size] = held
-            memory.regions[slot] = Region(region.name, region.base, data, region.extents, region.space)
+            memory.regions[slot] = Region(
+                region.name, region.base, data, region.extents, region.space
+            )
         with _repeatable(launch):
             tape = record(replace(launch, memory=memory), index, translation, clusters)
         self._require_same(tape)

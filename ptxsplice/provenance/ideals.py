@@ -57,7 +57,9 @@ def _merged(parts: Sequence[_Rows]) -> _Rows:
     for how, combine in ways.items():
         own = one.how == how
         one.ideal[own] = combine.reduceat(rows.ideal, firsts)[own]
-        one.slack[own] = (np.add if how == tapes.ADDED else np.fmax).reduceat(rows.slack, firsts)[own]
+        one.slack[own] = (np.add if how == tapes.ADDED else np.fmax).reduceat(rows.slack, firsts)[
+            own
+        ]
     return one
 
 

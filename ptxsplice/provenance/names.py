@@ -56,7 +56,9 @@ class Names:
         self.by_name = {each.name: each for each in reversed(self.all)}
         self._edges = np.unique([edge for each in self.all for edge in (each.address, each.end)])
         self._owners = np.full(self._edges.size + 1, -1)
-        for number in sorted(range(len(self.all)), key=lambda n: self.all[n].address - self.all[n].end):
+        for number in sorted(
+            range(len(self.all)), key=lambda n: self.all[n].address - self.all[n].end
+        ):
             each = self.all[number]
             first, stop = np.searchsorted(self._edges, [each.address, each.end], side="right")
             self._owners[first:stop] = number

@@ -215,4 +215,8 @@ def single_origin(tags: Array) -> tuple[Array, Array | int, Array | None]:
     top = np.take_along_axis(tags, highest, axis=-1)
     mixed = (present & (top - tags != highest - bytes_)).any(axis=-1)
     lowest = present.argmax(axis=-1)
-    return top[..., 0], (highest[..., 0] - lowest + 1).astype(np.uint8), mixed if mixed.any() else None
+    return (
+        top[..., 0],
+        (highest[..., 0] - lowest + 1).astype(np.uint8),
+        mixed if mixed.any() else None,
+    )

@@ -43,8 +43,10 @@ def leads(a: Build, b: Build, changes: Sequence[Change]) -> list[Lead]:
         found += _of_formula(a.cone, b.cone, changes)
     if b.cone.store and not any(lead.side == "B" for lead in found):
         found.append(Lead(b.cone.store, "B stores the value here"))
-    distinct = {(lead.side, _place(lead.instruction)): lead for lead in reversed(found)}
-    return sorted((lead for lead in found if lead in distinct.values()), key=lambda l: l.side != "B")
+    distinct: dict[object, Lead] = {}
+    for lead in found:
+        distinct.setdefault((lead.side, _place(lead.instruction)), lead)
+    return sorted(distinct.values(), key=lambda lead: lead.side != "B")
 
 
 def _place(instruction: Instruction) -> object:
@@ -121,7 +123,9 @@ def _loop_end(build: Build, uses: Uses) -> Instruction | None:
     """The branch that closes the innermost loop around the latest of some uses that has one."""
     for column in (uses.users, uses.loads):
         for number in dict.fromkeys(column[np.argsort(-uses.times, kind="stable")].tolist()):
-            if number >= 0 and (end := _closing_branch(build.history, build.cone.instructions[number])):
+            if number >= 0 and (
+                end := _closing_branch(build.history, build.cone.instructions[number])
+            ):
                 return end
     return None
 
@@ -152,7 +156,9 @@ def _loop_bounds(a: Build, b: Build, change: Change) -> Iterator[Lead]:
         reason = "this loop does not reach them: check its bounds"
     else:
         uses = change.b.uses_of(np.append(change.added, change.repeated))
-        reason = f"this loop takes them {'again' if change.repeated.size else 'too'}: check its bounds"
+        reason = (
+            f"this loop takes them {'again' if change.repeated.size else 'too'}: check its bounds"
+        )
     if end := _loop_end(b, uses):
         yield Lead(end, reason)
     near = "the elements next to them" if change.missed.size else "them"
@@ -202,12 +208,15 @@ def _own_lines(ours: Cone, theirs: Cone) -> list[_Line]:
     for each in ours.visited:
         lines[_place(each.instruction)].append(each)
     texts, their_texts = (
-        {_text(each) for each in {visit.instruction for visit in cone.visited}} for cone in (ours, theirs)
+        {_text(each) for each in {visit.instruction for visit in cone.visited}}
+        for cone in (ours, theirs)
     )
     alike = 2 * len(texts & their_texts - {None}) >= len(texts)
     found = []
     for visits in lines.values():
-        new = [each for each in visits if 2 * _known(each.ideals, values).sum() < each.ideals.size + 1]
+        new = [
+            each for each in visits if 2 * _known(each.ideals, values).sum() < each.ideals.size + 1
+        ]
         own = _magnitudes([each.constants[~_known(each.constants, constants)] for each in new])
         first = (new or visits)[0]
         found.append(
@@ -243,7 +252,9 @@ def _lead(line: _Line, side: str) -> Lead:
 
 def _of_formula(a: Cone, b: Cone, changes: Sequence[Change]) -> Iterator[Lead]:
     """The same elements go in, so something else is done with them."""
-    ours, theirs = ([line for line in _own_lines(*pair) if line.values] for pair in ((b, a), (a, b)))
+    ours, theirs = (
+        [line for line in _own_lines(*pair) if line.values] for pair in ((b, a), (a, b))
+    )
 
     def weight(line: _Line) -> int:
         return 4 * line.text + 3 * bool(line.constants) + 2 * bool(line.operators) + (not line.sums)
@@ -258,7 +269,7 @@ def _of_formula(a: Cone, b: Cone, changes: Sequence[Change]) -> Iterator[Lead]:
         yield _lead(best, "B")
     for uses, name in paired:
         if user := _commonest(b, uses.users):
-            yield Lead(user, f"this combines them with other values than A does")
+            yield Lead(user, "this combines them with other values than A does")
         if load := _commonest(b, uses.loads):
             yield Lead(load, f"this loads {name}")
     if (theirs_best := max(theirs, key=weight, default=None)) and weight(theirs_best) > 1:

@@ -102,7 +102,9 @@ def _common_outputs(a: Plan, b: Plan) -> tuple[list[str], list[str]]:
                 hint="give it the same shape in both",
             )
     alone = [(side, n) for side, own in (("A", ours), ("B", theirs)) for n in own if n not in names]
-    return names, [f"only {side} has the output {name}, so it is not compared" for side, name in alone]
+    return names, [
+        f"only {side} has the output {name}, so it is not compared" for side, name in alone
+    ]
 
 
 def _shared_inputs(a: History, b: History, notes: list[str]) -> set[str]:
@@ -119,7 +121,8 @@ def _shared_inputs(a: History, b: History, notes: list[str]) -> set[str]:
     return {
         name
         for name, named in a.names.by_name.items()
-        if (twin := b.names.by_name.get(name)) and (twin.count, twin.item) == (named.count, named.item)
+        if (twin := b.names.by_name.get(name))
+        and (twin.count, twin.item) == (named.count, named.item)
         if name in ours or name in theirs
     }
 
@@ -196,7 +199,9 @@ def _parting(judgement: Judgement, shared: set[str]) -> Parting:
         remark = f"{judgement.a.named.element(number)} is written, which A leaves alone"
     else:
         stores = _stores_into(judgement.b, number)
-        leads = [blame.Lead(each, "check this store's mask and address, and the grid") for each in stores]
+        leads = [
+            blame.Lead(each, "check this store's mask and address, and the grid") for each in stores
+        ]
         remark = f"{judgement.a.named.element(number)} is never written"
     one = np.array([number])
     with np.errstate(all="ignore"):

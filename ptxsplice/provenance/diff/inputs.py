@@ -147,5 +147,7 @@ def _counted_otherwise(ratios: Array, weights: Array) -> Iterator[tuple[Array, f
         relative = effect(members) / base if base else np.inf
         if members.all() and not np.isclose(relative, times, _SAME_WEIGHT):
             continue
-        if (times >= 1.5 and not relative < _OTHER_WEIGHT) or (times <= 1 / 1.5 and relative < 1 / _OTHER_WEIGHT):
+        if (times >= 1.5 and not relative < _OTHER_WEIGHT) or (
+            times <= 1 / 1.5 and relative < 1 / _OTHER_WEIGHT
+        ):
             yield members, times

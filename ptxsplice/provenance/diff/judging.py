@@ -88,7 +88,9 @@ class Judgement:
         self.a, self.b = a, b
         if a.named.type == b.named.type:
             numbers = np.flatnonzero(a.bits != b.bits)
-            numbers = numbers[formats.ulp_distance(a.bits[numbers], b.bits[numbers], a.named.type) > 0]
+            numbers = numbers[
+                formats.ulp_distance(a.bits[numbers], b.bits[numbers], a.named.type) > 0
+            ]
         else:
             x, y = a.values(slice(None)), b.values(slice(None))
             numbers = np.flatnonzero((x != y) & ~(np.isnan(x) & np.isnan(y)))
@@ -122,7 +124,9 @@ class Judgement:
         for side in (self.a, self.b):
             history = side.ideals.history
             for index, ran in enumerate(history.launches):
-                if ran.cluster_bytes and len(side.ideals.followed(index)) < len(ran.launch.clusters):
+                if ran.cluster_bytes and len(side.ideals.followed(index)) < len(
+                    ran.launch.clusters
+                ):
                     left = (_BUDGET - side.ideals.recorded) // ran.cluster_bytes
                     size = history.batch_size(index)
                     sizes.append(size if every_block else max(0, min(size, left)))
@@ -132,7 +136,9 @@ class Judgement:
         """The first and the last element that differ, and the worst by each measure."""
         numbers = self._pending
         x, y = self.a.values(numbers), self.b.values(numbers)
-        excess = np.abs(x - y) - np.maximum(_step(x, self.a.named.type), _step(y, self.b.named.type))
+        excess = np.abs(x - y) - np.maximum(
+            _step(x, self.a.named.type), _step(y, self.b.named.type)
+        )
         excess = np.where(np.isfinite(x - y), np.maximum(excess, np.abs(x - y) * 2.0**-20), np.inf)
         yield from (int(numbers[0]), int(numbers[excess.argmax()]), int(numbers[-1]))
         groups = numbers // _NEIGHBOURS
@@ -161,7 +167,11 @@ class Judgement:
             if a.named.type != "f64":
                 bound += _FUNCTION_ERROR * np.abs(ideal_x) + _UNDERFLOW
         gap = np.abs(ideal_x - ideal_y)
-        agree = np.isfinite(x - y) & (gap <= bound) & (bound > 0 if not formats.is_float(a.named.type) else True)
+        agree = (
+            np.isfinite(x - y)
+            & (gap <= bound)
+            & (bound > 0 if not formats.is_float(a.named.type) else True)
+        )
         adjacent = np.abs(x - y) <= np.maximum(_step(x, a.named.type), _step(y, b.named.type))
         unsure = agree & np.isinf(bound) & ~adjacent
         for side, error in enumerate((x - ideal_x, y - ideal_y)):
@@ -175,4 +185,6 @@ def _step(values: Array, type: str) -> Array:
         return np.ones(values.shape)
     form = formats.FLOATS[type]
     exponents = np.maximum(np.frexp(values)[1] - 1, form.least_exponent)
-    return np.asarray(np.ldexp(1.0, np.where(values == 0, form.least_exponent, exponents) - form.fraction))
+    return np.asarray(
+        np.ldexp(1.0, np.where(values == 0, form.least_exponent, exponents) - form.fraction)
+    )

@@ -33,7 +33,9 @@ class InputDifference:
 
     def to_json(self) -> dict[str, Any]:
         kinds = ("missed", "extra", "repeated", "rarer", "reweighted")
-        boxes = {kind: [[list(axis) for axis in box] for box in getattr(self, kind)] for kind in kinds}
+        boxes = {
+            kind: [[list(axis) for axis in box] for box in getattr(self, kind)] for kind in kinds
+        }
         return {"buffer": self.buffer, **boxes, "message": _sentence("it", [self])}
 
 
@@ -136,7 +138,9 @@ class OutputVerdict:
     status: Array = field(repr=False, compare=False)  # of each element: a `judging.Status`
 
     def to_json(self) -> dict[str, Any]:
-        counts = {key: getattr(self, key) for key in ("same", "rounding", "failing", "not_followed")}
+        counts = {
+            key: getattr(self, key) for key in ("same", "rounding", "failing", "not_followed")
+        }
         return {"name": self.name, **counts, "errors": list(self.errors)}
 
     def describe(self, equal: bool) -> str:
@@ -146,14 +150,20 @@ class OutputVerdict:
         parts = [f"{self.same:,} of {total:,} elements are the same"]
         parts += [f"{self.rounding:,} differ by rounding"] * bool(self.rounding)
         parts += [f"{self.failing:,} differ by more"] * bool(self.failing)
-        parts += [f"{self.not_followed:,} differ in blocks that were not followed"] * bool(self.not_followed)
+        parts += [f"{self.not_followed:,} differ in blocks that were not followed"] * bool(
+            self.not_followed
+        )
         text = f"{self.name}: {', '.join(parts)}"
         if equal and any(self.errors):
-            text += f"\n  rounding moves A by up to {self.errors[0]:.2g}, and B by {self.errors[1]:.2g}"
+            text += (
+                f"\n  rounding moves A by up to {self.errors[0]:.2g}, and B by {self.errors[1]:.2g}"
+            )
             if self.errors[1] > _FAR_LESS_EXACT * self.errors[0] > 0:
                 text += ": B is far less exact"
         if equal and self.not_followed:
-            text += "\n  the largest differences are among those followed; --every-block follows all"
+            text += (
+                "\n  the largest differences are among those followed; --every-block follows all"
+            )
         return text
 
 

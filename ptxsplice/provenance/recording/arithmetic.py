@@ -90,7 +90,9 @@ class Lanewise:
                 return [moved]
         results = [np.broadcast_to(each, threads.shape) for each in self._op.apply(*bits)]
 
-        def node(operator: str, given: Sequence[tuple[Tags, Array, str]], result: Array, type: str) -> Array:
+        def node(
+            operator: str, given: Sequence[tuple[Tags, Array, str]], result: Array, type: str
+        ) -> Array:
             operands = [shadow.operand(*each) for each in given]
             result = result.view(np.uint8) if result.dtype == bool else result
             entry = Entry(self._instruction, operator, operands, result, type, threads)
@@ -107,13 +109,19 @@ class Lanewise:
             return [self._elementwise(node, tags, bits, results[0])]
         if name in _BITWISE and self._sizes[0] == 4 and any(map(_holds_halves, tags)):
             halves = [
-                [(*_element(t, b, half, 2), "b16") for t, b in zip(tags, bits, strict=True) if b.itemsize == 4]
+                [
+                    (*_element(t, b, half, 2), "b16")
+                    for t, b in zip(tags, bits, strict=True)
+                    if b.itemsize == 4
+                ]
                 for half in (0, 1)
             ]
             parts = [_element(None, results[0], half, 2)[1] for half in (0, 1)]
             made = [node("bits", halves[half], parts[half], "b16") for half in (0, 1)]
             return [np.hstack(made), *[None] * (len(results) - 1)]
-        given = [(t, b, _plain(b, type)) for t, b, type in zip(tags, bits, self._op.sources, strict=True)]
+        given = [
+            (t, b, _plain(b, type)) for t, b, type in zip(tags, bits, self._op.sources, strict=True)
+        ]
         typed = zip(results, self._op.destinations, strict=True)
         return [node("bits", given, each, _plain(each, type)) for each, type in typed]
 
@@ -150,7 +158,9 @@ class Lanewise:
             type = compared.operands[0].type if compared and compared.operands else "u8"
             type = type if formats.width(type) == 8 * result.itemsize else _plain(result)
         if type is not None:
-            return node("select", list(zip(tags, bits, (type, type, "u8"), strict=True)), result, type)
+            return node(
+                "select", list(zip(tags, bits, (type, type, "u8"), strict=True)), result, type
+            )
         first, second = (0 if each is None else each for each in tags[:2])
         chosen = np.where(bits[2][:, None], first, second)
         return np.broadcast_to(chosen, (result.size, result.itemsize))
@@ -178,10 +188,13 @@ class Lanewise:
                 table[:, start:stop], numbers = own, np.arange(start, stop, dtype=np.uint8)
                 held = np.ascontiguousarray(source)[:, None].view(np.uint8)
                 for side, marks in zip(marked, (numbers, ~numbers), strict=True):
-                    side.append(np.where(own & ORIGIN >= DATA, marks, held).view(source.dtype)[:, 0])
+                    side.append(
+                        np.where(own & ORIGIN >= DATA, marks, held).view(source.dtype)[:, 0]
+                    )
             start = stop
         first, second = (
-            np.ascontiguousarray(self._op.apply(*side)[0])[:, None].view(np.uint8) for side in marked
+            np.ascontiguousarray(self._op.apply(*side)[0])[:, None].view(np.uint8)
+            for side in marked
         )
         if self._instruction.operation.name in _BITWISE:  # no byte changes its place
             size = first.shape[1]
@@ -236,7 +249,11 @@ def _element(tags: Tags, bits: Array, lane: int, lanes: int) -> tuple[Tags, Arra
 
 
 def _holds_halves(tags: Tags) -> bool:
-    return tags is not None and tags.shape[1] == 4 and bool((tags[:, 2] - tags[:, 1] > 1).any() or (tags[:, 2] < tags[:, 1]).any())
+    return (
+        tags is not None
+        and tags.shape[1] == 4
+        and bool((tags[:, 2] - tags[:, 1] > 1).any() or (tags[:, 2] < tags[:, 1]).any())
+    )
 
 
 def _entry_of(shadow: Shadow, tags: Tags) -> Entry | None:

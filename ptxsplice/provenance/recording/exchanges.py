@@ -31,7 +31,10 @@ def shuffle(instruction: Instruction, action: Exchange) -> Exchange:
     def compute(group: Group, members: Array, sources: Sequence[Value]) -> Sequence[Value]:
         own, steering = sources[:3], sources[1:3]
         moved = [action.compute(group, members, [each, *steering])[0] for each in sources[3:]]
-        return [np.stack([bits_of(each) for each in moved], -1), *action.compute(group, members, own)]
+        return [
+            np.stack([bits_of(each) for each in moved], -1),
+            *action.compute(group, members, own),
+        ]
 
     def write(group: Group, tags: Value) -> None:
         shadow = shadow_of(group)

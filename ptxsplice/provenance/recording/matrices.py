@@ -33,7 +33,9 @@ def _byte_places(layout: matrices.Layout) -> tuple[Array, Array]:
     numbers = np.arange(32 * layout.registers * per_register).reshape(1, 1, 32, -1)
     found = np.zeros(1, np.int64)
     for shift in range(0, int(numbers.max()).bit_length(), min(layout.bits, 16)):
-        digits = (numbers >> shift & (1 << min(layout.bits, 16)) - 1).astype(f"u{-(-layout.bits // 8)}")
+        digits = (numbers >> shift & (1 << min(layout.bits, 16)) - 1).astype(
+            f"u{-(-layout.bits // 8)}"
+        )
         words = matrices.words(digits, layout.bits).astype(dtype)
         registers = [words[..., index] for index in range(layout.registers)]
         found = found | bits_of(layout.matrix(registers))[0, 0].astype(np.int64) << shift
@@ -64,10 +66,14 @@ class _Fragment:
     def write(self, group: Group, shadow: Shadow, tags: Array) -> None:
         held = tags.reshape(*shadow.shape[:2], -1).take(self._inverse, axis=2)
         threads = shadow.threads(group.mask)
-        shadow.scatter(group, self._items, shadow.among(held.reshape(shadow.count, -1), threads), threads)
+        shadow.scatter(
+            group, self._items, shadow.among(held.reshape(shadow.count, -1), threads), threads
+        )
 
     def reader(self, type: str) -> _Reader:
-        return lambda group, shadow: shadow.operand(self.tags(group, shadow), self.bits(group), type)
+        return lambda group, shadow: shadow.operand(
+            self.tags(group, shadow), self.bits(group), type
+        )
 
 
 def _in_shared(source: wgmma.SharedOperand, type: str) -> _Reader:
@@ -97,14 +103,18 @@ def product(instruction: Instruction, decoder: Decoder) -> Rule:
         a, b = held("a").reader(op.a_type), held("b").reader(op.b_type)
     else:
         in_registers = isinstance(operands[op.a], ir.Vector)
-        sign_a, sign_b, *across = wgmma.signs_and_transposes(operands[op.scale_d + 1 :], in_registers)
+        sign_a, sign_b, *across = wgmma.signs_and_transposes(
+            operands[op.scale_d + 1 :], in_registers
+        )
         sign = 1 if (sign_a == 1) == (sign_b == 1) else -1
         keeps = wgmma.keeps_accumulator(operands[op.scale_d], decoder)
         b = _in_shared(wgmma.SharedOperand(op, "b", operands[op.b], across[1], decoder), op.b_type)
         if in_registers:
             a = held("a").reader(op.a_type)
         else:
-            a = _in_shared(wgmma.SharedOperand(op, "a", operands[op.a], across[0], decoder), op.a_type)
+            a = _in_shared(
+                wgmma.SharedOperand(op, "a", operands[op.a], across[0], decoder), op.a_type
+            )
     c, d = held("c").reader(op.c_type), held("d")
     columns = mma.sparse_columns(op, instruction, decoder)
 

@@ -138,7 +138,9 @@ def atomic(instruction: Instruction, decoder: Decoder) -> Rule:
         tags = shadow.gather(group, sources, size // len(sources), threads)
         given = np.stack([shadow.own(bits_of(read(group)), threads) for read in readers], axis=1)
         data, olds = given.view(np.uint8), np.zeros_like(tags)
-        for part, own in shadow.divided(group, space, across_lanes(address(group)), group.mask, size):
+        for part, own in shadow.divided(
+            group, space, across_lanes(address(group)), group.mask, size
+        ):
             if name in ("exch", "cas"):
                 expected = data[own] if name == "cas" else None
                 olds[own] = _replace(group, shadow, part, tags[own], expected)
@@ -202,7 +204,10 @@ def _update(
     if isinstance(region := part.memory, Region) and not shadow.whole_grid:
         own, places = shadow.written_to(region), part.offsets[:, None] + np.arange(size)
         fresh, how = places[own.tags[places] == 0], _COMBINED.get(name, tapes.UPDATED)
-        if fresh.size < places.size and (own.how[places[own.tags[places] != 0]] == tapes.STORED).all():
+        if (
+            fresh.size < places.size
+            and (own.how[places[own.tags[places] != 0]] == tapes.STORED).all()
+        ):
             how = tapes.STORED  # on top of the block's own store
         elif how == tapes.ADDED:
             region.data[fresh], own.tags[fresh] = 0, 1

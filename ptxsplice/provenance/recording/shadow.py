@@ -203,7 +203,9 @@ class Shadow:
 
     def in_shared(self, offsets: Array, size: int) -> Array:
         """[block, warp or 1, item, byte] at offsets that the emulator has checked."""
-        return self.routed(self._shared[(offsets + self._shared_starts)[..., None] + np.arange(size)])
+        return self.routed(
+            self._shared[(offsets + self._shared_starts)[..., None] + np.arange(size)]
+        )
 
     def shared_bytes(self, group: Group, offsets: Array, size: int) -> Array:
         """The data, and not the tags, at the offsets of a `Reach`."""
@@ -268,7 +270,9 @@ class Shadow:
         spans = [(s.addresses[:, None] + np.arange(s.size)).ravel() for s in self.tape.stores]
         addresses = np.sort(np.concatenate([np.zeros(0, np.int64), *spans]))
         addresses = addresses[np.diff(addresses, prepend=0) != 0]
-        tags, data, how = (np.zeros(addresses.size, kind) for kind in (np.int64, np.uint8, np.uint8))
+        tags, data, how = (
+            np.zeros(addresses.size, kind) for kind in (np.int64, np.uint8, np.uint8)
+        )
         for base, own in self._globals.items():
             part = slice(*np.searchsorted(addresses, [base, base + own.region.data.size]))
             offsets = addresses[part] - base
