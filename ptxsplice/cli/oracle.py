@@ -45,6 +45,7 @@ class _Command(click.Command):
     "--phases", metavar="R", help="Such as P7, P7..P12, P1,P4 or kernel.py:20..31.  [default: all]"
 )
 @click.option("--operands", metavar="ABC", default="", help="Also store these operands of each.")
+@click.option("--origins", is_flag=True, help="Also store where each operand's elements came from.")
 @click.option(
     "--at",
     metavar="WHERE",

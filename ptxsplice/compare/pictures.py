@@ -63,7 +63,7 @@ def heat_map(pair: Pair, first: Difference) -> HeatMap:
     return HeatMap(
         *(a.shape[0], a.shape[1], (top, left), (cell[0] - top, cell[1] - left)),
         axes=("row", "column") if sample.is_matrix or not pair.is_probe else ("lane", "element"),
-        images={title: _png(pixels) for title, pixels in layers.items()},
+        images={title: png_uri(pixels) for title, pixels in layers.items()},
         largest_value=largest,
         errors=(low, high),
         hover=base64.b64encode(hover).decode(),
@@ -78,7 +78,7 @@ def warp_map(pair: Pair) -> str:
     pixels = _paint(failing / np.maximum(present, 1) * 0.7, _ERROR_COLOURS, failing)
     pixels[failing == 0] = _rgb(_EQUAL)
     pixels[present == 0] = _rgb(_UNWRITTEN)
-    return _png(pixels)
+    return png_uri(pixels)
 
 
 def _instance(pair: Pair, first: Difference) -> tuple[Sample, int, tuple[int, int]]:
@@ -113,7 +113,7 @@ def _paint(level: Array, colours: tuple[str, ...], values: Array) -> Array:
     return pixels
 
 
-def _png(pixels: Array) -> str:
+def png_uri(pixels: Array) -> str:
     def chunk(kind: bytes, body: bytes) -> bytes:
         return (
             struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))

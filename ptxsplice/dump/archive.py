@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from ptxsplice.dump.layout import WARP, Layout, Tile, Written
 from ptxsplice.dump.members import Arrays, read_arrays
 from ptxsplice.dump.model import Contents, Site
+from ptxsplice.dump.origins import ARRAYS, Origins
 from ptxsplice.numerics import formats
 from ptxsplice.source import PtxspliceError, Unsupported
 from ptxsplice.source.files import StrPath
@@ -103,6 +104,10 @@ def _save(dump: Contents, path: StrPath, inputs: Iterable[StrPath]) -> None:
         "sites": {name: _describe(site) for name, site in dump.sites.items()},
         "types": {name: site.layout.type for name, site in dump.outputs.items()},
     }
+    if dump.origins:
+        header["origins"] = {name: each.description() for name, each in dump.origins.items()}
+    for name, each in dump.origins.items():
+        arrays |= {f"_origin.{name}.{part}": getattr(each, part) for part in ARRAYS}
     arrays["_dump"] = np.frombuffer(json.dumps(header, separators=(",", ":")).encode(), np.uint8)
     small = sum(array.nbytes for array in arrays.values()) < _DEFLATE_UNDER
     write_npz(path, arrays, inputs, {key for key in arrays if small or key not in stored})
@@ -171,6 +176,9 @@ def _from_header(arrays: Arrays, path: StrPath) -> Dump:
         elif name.startswith(_OUTPUT):
             buffer = name.removeprefix(_OUTPUT)
             dump.outputs[buffer] = _output(name, arrays, header["types"].get(buffer))
+    for name, stated in header.get("origins", {}).items():
+        parts = [arrays[f"_origin.{name}.{part}"] for part in ARRAYS]
+        dump.origins[name] = Origins.read(stated, parts)
     return _with_losses(dump, [*header["sites"], *header["types"]])
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ptxsplice.dump import matrices
 from ptxsplice.dump.layout import Layout
+from ptxsplice.dump.origins import Origins
 from ptxsplice.source import PtxspliceError, Unsupported, suggest
 
 WHOLE_WORD = 0b1111  # in `Site.undefined`
@@ -73,6 +74,7 @@ class Contents:
     sites: dict[str, Site]
     outputs: dict[str, Site] = field(default_factory=dict)
     evidence: dict[str, str] = field(default_factory=dict)
+    origins: dict[str, Origins] = field(default_factory=dict)  # of operands, such as P3.A
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self.site(name).data

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from ptxsplice import cuda, ir
 from ptxsplice.dump import Dump, Site, archive
 from ptxsplice.dump.layout import WARP
+from ptxsplice.dump.origins import Origins
 from ptxsplice.ir.sourcelines import SourceRange
 from ptxsplice.oracle.control import Control, digests_of
 from ptxsplice.oracle.probed_run import Probed, launches_of
@@ -55,6 +56,7 @@ def record(
     check: bool = True,
     outputs: bool = False,
     source: bool = True,
+    origins: bool = False,
 ) -> Dump:
     """Run a plan with probes; with `output`, also store the dump there.
 
@@ -65,6 +67,7 @@ def record(
     `visits` keeps only so many passes of each site. With `replay`, each phase's result is replaced
     by that dump's once it is stored, so that no error reaches a later phase through it.
     `outputs` keeps the output buffers too, and `source` the text of the probed lines.
+    `origins` adds where each element of the phases' A, B and C came from.
     """
     original = open_plan(plan)
     plan = original.with_module(module)
@@ -123,9 +126,31 @@ def record(
     whole = plan.outputs and reference is None and not fault
     kept = archive.opened(result).outputs if outputs and whole else {}
     dump = Dump(sites, kept, {key: value for key, value in evidence.items() if value})
+    if origins:
+        dump.origins.update(_origins(plan, kernels, dump, operands or "ABC", model))
     if output is not None:
         dump.save(output)
     return dump
+
+
+def _origins(
+    plan: Plan, kernels: Sequence[_Kernel], dump: Dump, operands: str, model: str | None
+) -> dict[str, Origins]:
+    """The CPU finds them, whichever backend recorded the rest."""
+    from ptxsplice.provenance.history import History
+    from ptxsplice.provenance.origins import origins_in
+
+    if "replay" in dump.evidence:
+        message = "a replayed run's operands come from the dump, not from the kernel's inputs"
+        raise PtxspliceError(message, hint="record origins without --replay")
+    history, found = History(plan, model), {}
+    for kernel in kernels:
+        function, prefix = kernel.found.function, kernel.prefix
+        if chosen := [site.name for site in kernel.chosen if site.name in kernel.found.names]:
+            blocks = dump.sites[prefix + chosen[0]].blocks
+            own = origins_in(history, function, chosen, operands, blocks, kernel.found.policy)
+            found |= {prefix + name: each for name, each in own.items()}
+    return found
 
 
 def _partial(

@@ -13,6 +13,7 @@ from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.phases import Phase, op_of
 from ptxsplice.dump.layout import Tile
 from ptxsplice.ir.model import Function, Instruction
+from ptxsplice.isa.matrix import matrix_op
 
 
 class ChainMap(NamedTuple):
@@ -58,9 +59,10 @@ class PhaseMap(NamedTuple):
         places: list[tuple[tuple[int, int], Sequence[int]]] = []
         depth = 0
         for number in chain.steps:
-            held = self._tile(number, 0, 0).fragment(operand)
+            op = matrix_op(self.opcodes[number - self.first])
+            assert op is not None
             places.append(((top, depth) if operand == "a" else (depth, left), [number]))
-            depth += held.columns if operand == "a" else held.rows
+            depth += op.k // 2 if op.sparse and operand == "a" else op.k
         return places
 
 

@@ -73,7 +73,7 @@ class Sites:
 
     def __init__(self, function: Function, policy: str = "dataflow") -> None:
         self.function = function
-        self._policy = policy
+        self.policy = policy
         self._namers = _Namers()
         self._functions = reachable(function)
         self._phases: dict[str, tuple[PhaseMap, Sequence[Tap | None]]] = {}
@@ -217,7 +217,7 @@ class Sites:
 
     def _adopt(self, function: Function, titles: Sequence[str] | None) -> bool:
         """Take a function's phases as they are now, under these names if there are as many."""
-        phases = find_phases(function, self._policy)
+        phases = find_phases(function, self.policy)
         if titles is not None and len(titles) != len(phases):
             return False
         taps = [Tap(function, mma) for phase in phases for mma in phase.mma]

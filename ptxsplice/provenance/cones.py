@@ -16,6 +16,7 @@ from ptxsplice.ir.model import Instruction
 from ptxsplice.provenance import tape as tapes
 from ptxsplice.provenance.exact import Evaluation, limits_of
 from ptxsplice.provenance.ideals import Ideals
+from ptxsplice.provenance.names import Named, Names
 from ptxsplice.provenance.operators import OPERATORS
 from ptxsplice.provenance.tape import LOADED, MASKED, Entry, Operand, is_constant
 
@@ -270,3 +271,30 @@ def store_of(tape: tapes.Tape, address: int) -> tuple[Instruction | None, int]:
         ).size:
             return store.instruction, int(store.threads[hits[-1]])
     return None, 0
+
+
+class Usage(NamedTuple):
+    """Of one buffer by one cone."""
+
+    named: Named
+    numbers: Array  # the elements' flat indices, in rising order
+    counts: Array
+    slopes: Array
+    uses: Uses  # one for each element and each use of it
+    used: Array  # the element of each of those
+
+    def uses_of(self, numbers: Array) -> Uses:
+        return self.uses.where(np.isin(self.used, numbers))
+
+
+def usages(names: Names, uses: Uses) -> dict[str, Usage]:
+    found = {}
+    addresses, owners = uses.bytes()
+    for named, places, numbers in names.split(addresses):
+        new = (np.diff(numbers, prepend=-1) != 0) | (np.diff(owners[places], prepend=-1) != 0)
+        own, used = uses.where(owners[places][new]), numbers[new]
+        distinct, slots = np.unique(used, return_inverse=True)
+        counts = np.maximum(np.bincount(slots, own.counts), 1).astype(np.int64)
+        slopes = np.bincount(slots, np.nan_to_num(own.slopes))
+        found[named.name] = Usage(named, distinct, counts, slopes, own, used)
+    return found

@@ -109,3 +109,8 @@ def boxes_text(name: str, boxes: Sequence[Box], most: int = 3) -> str:
     shown = ", ".join(box_text(name, box) for box in boxes[: most - 1])
     count = sum(math.prod(last - first + 1 for first, last in box) for box in boxes)
     return f"{shown}, ..., {box_text(name, boxes[-1])} ({count:,} elements)"
+
+
+def json_number(value: float) -> float | str:
+    """JSON has no infinity and no NaN."""
+    return value if math.isfinite(value) else str(value)

@@ -59,7 +59,7 @@ class Operand(NamedTuple):
 
     def taken(self, shape: tuple[int, ...], index: tuple[Array | int | slice, ...]) -> Operand:
         """Some elements of it, once it is broadcast to a shape."""
-        tags, sizes, bits = (np.broadcast_to(each, shape)[index] for each in self[:3])  # type: ignore[call-overload]
+        tags, sizes, bits = (np.broadcast_to(each, shape)[index] for each in self[:3])
         return Operand(tags, sizes, bits, self.type)
 
 

@@ -12,8 +12,8 @@ from ptxsplice.analysis.flow import flow
 from ptxsplice.emulator.values import Array
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.sourcelines import source_line
-from ptxsplice.provenance.cones import Cone, Uses, Visited
-from ptxsplice.provenance.diff.inputs import Change, Usage, usages
+from ptxsplice.provenance.cones import Cone, Usage, Uses, Visited, usages
+from ptxsplice.provenance.diff.changes import Change
 from ptxsplice.provenance.history import History
 
 _CLOSE = 2e-6  # relative: two values or constants are the same one
@@ -233,7 +233,7 @@ def _own_lines(ours: Cone, theirs: Cone) -> list[_Line]:
 
 
 def _text(instruction: Instruction) -> str | None:
-    return (source := source_line(instruction)) and source.text
+    return source.text if (source := source_line(instruction)) else None
 
 
 def _lead(line: _Line, side: str) -> Lead:

@@ -12,7 +12,8 @@ from ptxsplice.ir.model import Instruction, Module
 from ptxsplice.ir.sourcelines import source_line
 from ptxsplice.plan import Image, Plan, open_plan
 from ptxsplice.provenance import cones
-from ptxsplice.provenance.diff import blame, inputs
+from ptxsplice.provenance.diff import blame
+from ptxsplice.provenance.diff.changes import Change, changes_between
 from ptxsplice.provenance.diff.judging import Judgement, Side, Status
 from ptxsplice.provenance.diff.report import (
     DiffReport,
@@ -189,10 +190,10 @@ def _build(side: Side, number: int) -> blame.Build:
 def _parting(judgement: Judgement, shared: set[str]) -> Parting:
     sides, number = (judgement.a, judgement.b), int(judgement.status.argmax())
     a, b = (_build(side, number) for side in sides)
-    changes: list[inputs.Change] = []
+    changes: list[Change] = []
     if a.cone.store and b.cone.store:
-        used = (inputs.usages(each.history.names, each.cone.inputs) for each in (a, b))
-        changes = inputs.changes(*used, shared)  # type: ignore[call-arg]
+        ours, theirs = (cones.usages(each.history.names, each.cone.inputs) for each in (a, b))
+        changes = changes_between(ours, theirs, shared)
         leads, remark = blame.leads(a, b, changes), _remark(changes, judgement, number)
     elif b.cone.store:
         leads = [blame.Lead(b.cone.store, "check this store's mask and address")]
@@ -230,7 +231,7 @@ def _stores_into(side: Side, number: int) -> Iterator[Instruction]:
             return
 
 
-def _remark(changes: Sequence[inputs.Change], judgement: Judgement, number: int) -> str:
+def _remark(changes: Sequence[Change], judgement: Judgement, number: int) -> str:
     if any(each.structural or each.reweighted.size for each in changes):
         return ""
     element = judgement.a.named.element(number).replace(" ", "")
@@ -241,7 +242,7 @@ def _remark(changes: Sequence[inputs.Change], judgement: Judgement, number: int)
     return f"{element} comes from the same elements as in A, with their weights times: {factors}"
 
 
-def _difference(change: inputs.Change) -> InputDifference:
+def _difference(change: Change) -> InputDifference:
     def boxes(numbers: Array) -> tuple[Box, ...]:
         return tuple(boxes_of(numbers, change.named.shape))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ptxsplice.emulator.values import Array
 from ptxsplice.ir.sourcelines import SourceLine
-from ptxsplice.provenance.names import Box, boxes_text
+from ptxsplice.provenance.names import Box, boxes_text, json_number
 
 _MOST_PLACES = 4
 _FAR_LESS_EXACT = 32
@@ -118,10 +118,6 @@ class Parting:
         if self.exact != self.values:
             lines[-1] += f"; without rounding, {ideal_x:.9g} and {ideal_y:.9g}"
         return "\n".join([*lines, *(f"  {each}" for each in self.suspects[:_MOST_PLACES])])
-
-
-def json_number(value: float) -> float | str:
-    return value if abs(value) < float("inf") else str(value)
 
 
 @dataclass(frozen=True)

@@ -85,9 +85,9 @@ class Lanewise:
         self, shadow: Shadow, tags: list[Tags], bits: list[Array], threads: Array
     ) -> Sequence[Tags]:
         name = self._instruction.operation.name
-        if self._operator == "bits" and name in _MAY_MOVE and len(self._targets) == 1:
-            if (moved := self._moved(tags, bits)) is not None:
-                return [moved]
+        may_move = self._operator == "bits" and name in _MAY_MOVE and len(self._targets) == 1
+        if may_move and (moved := self._moved(tags, bits)) is not None:
+            return [moved]
         results = [np.broadcast_to(each, threads.shape) for each in self._op.apply(*bits)]
 
         def node(

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ptxsplice.emulator import scalar
+from ptxsplice.emulator import guards, scalar
 from ptxsplice.emulator.batch import Launch
 from ptxsplice.emulator.decoder import Decoder, flattened
 from ptxsplice.emulator.group import Group
@@ -18,6 +18,7 @@ from ptxsplice.emulator.translation import Translation, translate
 from ptxsplice.emulator.values import bits_of
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.ir.operands import Register
+from ptxsplice.isa.matrix import matrix_op
 from ptxsplice.provenance.recording import arithmetic, exchanges, matrices, memory
 from ptxsplice.provenance.recording.shadow import RecordedBatch, Rule, Shadow, shadow_of
 from ptxsplice.provenance.tape import Entry, Tape
@@ -76,9 +77,15 @@ _RULES: dict[str, _Builder] = {
 class _Wrapper:
     def __init__(self) -> None:
         self.masked: dict[Instruction, Decoder] = {}  # guarded loads of global memory
+        self.actions: dict[Instruction, tuple[Action, Decoder]] = {}
         self._guards: dict[Function, set[Register]] = {}
 
     def __call__(self, instruction: Instruction, action: Action, decoder: Decoder) -> Action:
+        wrapped = self._wrapped(instruction, action, decoder)
+        self.actions[instruction] = wrapped, decoder
+        return wrapped
+
+    def _wrapped(self, instruction: Instruction, action: Action, decoder: Decoder) -> Action:
         operation = instruction.operation
         if isinstance(action, Exchange):
             if operation.name == "shfl":
@@ -122,6 +129,7 @@ def _with_rule(instruction: Instruction, rule: Rule, run: Run) -> Run:
 def recording_translation(entry: Function, symbols: Symbols, model: str | None) -> Translation:
     wrapper = _Wrapper()
     translation = translate(entry, symbols, model, wrapper)
+    _revive_products(translation, wrapper)
     for instruction, decoder in wrapper.masked.items():
         step = translation.steps[decoder.code][instruction.index]
         if step.direct and step.direct is not nothing:
@@ -131,6 +139,27 @@ def recording_translation(entry: Function, symbols: Symbols, model: str | None) 
             if step.operation.flow == "return" and isinstance(step.action, Control):
                 step.action = exchanges.leave(step.action)
     return translation
+
+
+def _revive_products(translation: Translation, wrapper: _Wrapper) -> None:
+    """The emulator skips what nothing reads, but a phase has operands and results all the same."""
+    skipped = [
+        (instruction, action, decoder)
+        for instruction, (action, decoder) in wrapper.actions.items()
+        if translation.steps[decoder.code][instruction.index].action is nothing
+    ]
+    if not any(matrix_op(instruction.opcode.text) for instruction, _, _ in skipped):
+        return
+    for instruction, action, decoder in skipped:
+        steps = translation.steps[decoder.code]
+        joins, steps[instruction.index] = (
+            steps[instruction.index].joins,
+            guards.step(instruction, action, decoder),
+        )
+        steps[instruction.index].joins = joins
+    for steps in translation.steps.values():
+        for step in steps:
+            step.dying = ()
 
 
 def record(launch: Launch, index: int, translation: Translation, clusters: Sequence[int]) -> Tape:

@@ -215,7 +215,7 @@ def wmma_tile(instruction: Instruction, decoder: Decoder) -> Rule:
     tile = tiles.MemoryTile(instruction, instruction.named["address"], decoder)
     held = _Fragment(tile.layout, instruction.named["d" if loads else "a"], decoder)
     bits, (rows, columns) = tile.layout.bits, tile.layout.shape
-    numbers = np.arange(rows * columns)
+    numbers: Array = np.arange(rows * columns)
     if instruction.operation.layouts[:1] == ("col",):
         numbers = numbers.reshape(columns, rows).T
     # Of each byte of the matrix, among those of the lines in memory.

@@ -175,7 +175,7 @@ def _bytes_at(group: Group, shadow: Shadow, part: Reach, size: int) -> Array:
 def _replace(
     group: Group, shadow: Shadow, part: Reach, tags: Array, expected: Array | None
 ) -> Array:
-    """exch or cas. Of several cas at one address, the first that finds its value is taken to win."""
+    """exch or cas. Of several cas at one address, the first that finds its value wins."""
     size, olds = tags.shape[1], np.zeros_like(tags)
     if expected is not None:
         fits = np.flatnonzero((_bytes_at(group, shadow, part, size) == expected).all(axis=1))

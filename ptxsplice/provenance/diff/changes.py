@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
 from ptxsplice.emulator.values import Array
-from ptxsplice.provenance.cones import Uses
-from ptxsplice.provenance.names import Named, Names
+from ptxsplice.provenance.cones import Usage
+from ptxsplice.provenance.names import Named
 
 _SAME_WEIGHT = 1e-4  # relative
 _OTHER_WEIGHT = 1.2  # the factor by which elements that are used more often must stand out
@@ -18,33 +17,6 @@ _OTHER_WEIGHT = 1.2  # the factor by which elements that are used more often mus
 
 def _none() -> Array:
     return np.zeros(0, np.int64)
-
-
-class Usage(NamedTuple):
-    """Of one buffer by one cone."""
-
-    named: Named
-    numbers: Array  # the elements' flat indices, in rising order
-    counts: Array
-    slopes: Array
-    uses: Uses  # one for each element and each use of it
-    used: Array  # the element of each of those
-
-    def uses_of(self, numbers: Array) -> Uses:
-        return self.uses.where(np.isin(self.used, numbers))
-
-
-def usages(names: Names, uses: Uses) -> dict[str, Usage]:
-    found = {}
-    addresses, owners = uses.bytes()
-    for named, places, numbers in names.split(addresses):
-        new = (np.diff(numbers, prepend=-1) != 0) | (np.diff(owners[places], prepend=-1) != 0)
-        own, used = uses.where(owners[places][new]), numbers[new]
-        distinct, slots = np.unique(used, return_inverse=True)
-        counts = np.maximum(np.bincount(slots, own.counts), 1).astype(np.int64)
-        slopes = np.bincount(slots, np.nan_to_num(own.slopes))
-        found[named.name] = Usage(named, distinct, counts, slopes, own, used)
-    return found
 
 
 @dataclass
@@ -67,7 +39,7 @@ class Change:
         return bool(self.missed.size or self.added.size or self.repeated.size or self.rarer.size)
 
 
-def changes(a: dict[str, Usage], b: dict[str, Usage], shared: set[str]) -> list[Change]:
+def changes_between(a: dict[str, Usage], b: dict[str, Usage], shared: set[str]) -> list[Change]:
     """Only what explains the difference: a change of weights follows from any other change."""
     found = [_change(a.get(name), b.get(name)) for name in {**a, **b} if name in shared]
     plain = any(each.missed.size or each.added.size or _was_single(each) for each in found)

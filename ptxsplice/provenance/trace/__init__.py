@@ -1,0 +1,1 @@
+"""How one element was computed, as a short list of formulas."""
