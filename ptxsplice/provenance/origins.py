@@ -186,7 +186,8 @@ def origins_in(
                 shapes[name] = tuple(map(max, shapes[name], result.shape[1:]))  # type: ignore[assignment]
             for name, by_block in parts.items():
                 matrix = matrices.matrix(tape, name[:-2], name[-1].lower())
-                types |= {name: tiles.operand.type for tiles in matrix.tiles[:1]}
+                if matrix.tiles:
+                    types[name] = matrix.tiles[0].operand.type
                 arrays = _arrays(trails, matrix)
                 for row, block in enumerate(matrix.blocks):
                     by_block[block] = [each[row] for each in arrays]

@@ -84,7 +84,8 @@ class InputUse:
 
     def __str__(self) -> str:
         way = f", via {_ways(self.through)}" if self.through else ""
-        return f"{boxes_text(self.buffer, self.ranges)}, loaded at {_brief(self.source, self.line)}{way}"
+        place = _brief(self.source, self.line)
+        return f"{boxes_text(self.buffer, self.ranges)}, loaded at {place}{way}"
 
 
 @dataclass(frozen=True)

@@ -82,18 +82,23 @@ class Terms:
             elif origin < LOADED:
                 node, blank = origin >> 4, bool(evaluation.blank[origin >> 4])
                 term = Term(value, type, evaluation=evaluation, node=node, route=route, blank=blank)
-                found.append(self._simplest(term))
+                found.append(self._simplest(evaluation, term))
             else:
                 address = int(tape.addresses(np.array(origin))) - (size - 1)
                 found.append(self.element(address, size, value, type, tape.launch, route))
         return found
 
-    def _simplest(self, term: Term) -> Term:
+    def _simplest(self, evaluation: Evaluation, term: Term) -> Term:
         """A select by a mask is what it chose, and a converted constant is a constant."""
-        entry = term.entry
-        if entry.operator == "select" and tapes.is_constant(entry.operands[2].tags).all():
-            first, second, predicate = (own[0] for own in self._operands(term))
-            return replace(first if predicate.value else second, value=term.value, type=term.type)
+        entry, tape, node, chosen = term.entry, evaluation.tape, term.node, None
+        while entry.operator == "select" and tapes.is_constant(entry.operands[2].tags).all():
+            place = np.array([node - entry.first])
+            chosen = entry.operand_at(int(not entry.operand_at(2, place).bits[0]), place)
+            if not (node := int(chosen.nodes[0])):
+                break
+            entry = tape.entries[tape.entry_number(node)]
+        if chosen is not None:
+            return replace(self.of(evaluation, chosen)[0], value=term.value, type=term.type)
         if entry.operator == "cvt" and not entry.operands[0].tags.any():
             return Term(term.value, term.type, blank=term.blank)
         return term

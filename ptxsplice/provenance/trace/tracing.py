@@ -45,7 +45,7 @@ def trace(
     model: str | None = None,
     policy: str = "dataflow",
 ) -> Trace:
-    """How one element was computed: of a buffer, as `c[3,5]`, or a phase, as `P2[3,5]` or `P2.A[3,5]`.
+    """How one element was computed: `c[3,5]` of a buffer, `P2[3,5]` or `P2.A[3,5]` of a phase.
 
     A phase's element is that of one `block`, `warp` and `visit`: by default the first warp that
     reaches it, and its last visit. `depth` opens every formula down to a level, `open` those with
