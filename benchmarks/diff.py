@@ -70,7 +70,10 @@ def plan_of(case: Case, root: Path) -> Path:
     if (folder / "plan.toml").exists():
         return folder / "plan.toml"
     folder.mkdir(parents=True, exist_ok=True)
-    source, grid = folder / f"kernel.{'py' if kernel.language == 'triton' else 'cu'}", options.pop("grid")
+    source, grid = (
+        folder / f"kernel.{'py' if kernel.language == 'triton' else 'cu'}",
+        options.pop("grid"),
+    )
     source.write_text(text)
     if kernel.language == "triton":
         function = runpy.run_path(str(source))["kernel"]
@@ -89,7 +92,9 @@ def _cuda_plan(kernel: Kernel, source: Path, grid: tuple, options: dict) -> ptxs
     module = source.with_suffix(".ptx")
     module.write_text(nvrtc.compile_ptx(source.read_text(), str(source), options=flags))
     arrays = {n: each for n, each in kernel.arguments.items() if isinstance(each, np.ndarray)}
-    buffers = [ptxsplice.Buffer(n, data=each, output=n == [*arrays][-1]) for n, each in arrays.items()]
+    buffers = [
+        ptxsplice.Buffer(n, data=each, output=n == [*arrays][-1]) for n, each in arrays.items()
+    ]
     args = [
         name if name in arrays else {"s32" if isinstance(value, int) else "f32": value}
         for name, value in kernel.arguments.items()
@@ -108,7 +113,9 @@ def outcome(case: Case, root: Path, in_full: bool) -> tuple[str, str]:
         return "passes" if report.equal else "fails", report.first.message if report.first else ""
     if report.first is None:
         return "faults", str(report.fault)
-    named = [each.source.line for each in report.first.suspects if each.source and each.build == "B"]
+    named = [
+        each.source.line for each in report.first.suspects if each.source and each.build == "B"
+    ]
     detail = f"lines {named[:4]} for {case.lines}: {report.first.message}"
     if set(named[:1]) & set(case.lines):
         return "located", detail

@@ -115,7 +115,9 @@ def kernel(q, k, v, o, S, scale, D: tl.constexpr, BM: tl.constexpr, BN: tl.const
     ],
     [
         Mistake("mask", "<= rows[:, None]", "<= rows[:, None] + 1"),
-        Mistake("mask", "keys[None, :] <= rows[:, None]", "keys[None, :] <= rows[:, None] // 2 * 2"),
+        Mistake(
+            "mask", "keys[None, :] <= rows[:, None]", "keys[None, :] <= rows[:, None] // 2 * 2"
+        ),
         Mistake("bound", "(tl.program_id(0) + 1) * BM, BN", "tl.program_id(0) * BM + BN, BN"),
         Mistake("scale", "key.T) * scale", "key.T) * scale * 1.44269504"),
         Mistake("scale", "key.T) * scale", "key.T)"),
@@ -128,7 +130,10 @@ def kernel(q, k, v, o, S, scale, D: tl.constexpr, BM: tl.constexpr, BN: tl.const
     ],
     (
         ("p = tl.exp(s - new_top[:, None])", "p = tl.exp2((s - new_top[:, None]) * 1.44269504)"),
-        ("s = tl.where(keys[None, :] <= rows[:, None], s, float(\"-inf\"))", "s += tl.where(keys[None, :] <= rows[:, None], 0, -1e6)"),
+        (
+            's = tl.where(keys[None, :] <= rows[:, None], s, float("-inf"))',
+            "s += tl.where(keys[None, :] <= rows[:, None], 0, -1e6)",
+        ),
         ("p.to(tl.float16), value", "p, value.to(tl.float32)"),
     ),
 )
@@ -215,7 +220,10 @@ def kernel(a, b, c, K, T: tl.constexpr, BK: tl.constexpr, PARTS: tl.constexpr):
         Mistake("formula", "tl.atomic_add", "tl.store"),
         Mistake("scale", "c + i * T + j, acc", "c + i * T + j, acc / PARTS"),
     ],
-    (("right, acc)", 'right, acc, input_precision="ieee")'), ("right, acc)", 'right, acc, input_precision="tf32x3")')),
+    (
+        ("right, acc)", 'right, acc, input_precision="ieee")'),
+        ("right, acc)", 'right, acc, input_precision="tf32x3")'),
+    ),
 )
 
 QUANTISED = Kernel(
@@ -237,7 +245,10 @@ def kernel(a, b, row_scale, column_scale, c, K, T: tl.constexpr, BK: tl.constexp
     tl.store(c + i * 64 + j, libdevice.rint(real).to(tl.int8))
 """,
     {name: _random.integers(-100, 100, (64, 128)).astype(np.int8) for name in "ab"}
-    | {name: _random.uniform(0.02, 0.05, 64).astype(np.float32) for name in ("row_scale", "column_scale")}
+    | {
+        name: _random.uniform(0.02, 0.05, 64).astype(np.float32)
+        for name in ("row_scale", "column_scale")
+    }
     | {"c": zeros(64, 64, dtype=np.int8), "K": 128},
     [
         {"grid": (2, 2), "T": 32, "BK": 32, "num_warps": 2, "target": "sm_80"},
@@ -249,7 +260,12 @@ def kernel(a, b, row_scale, column_scale, c, K, T: tl.constexpr, BK: tl.constexp
         Mistake("formula", "libdevice.rint(real)", "real"),
         Mistake("stride", "a + i * K", "a + i * BK"),
     ],
-    (("real * tl.load(column_scale + j)", "real.to(tl.float16) * tl.load(column_scale + j).to(tl.float16)"),),
+    (
+        (
+            "real * tl.load(column_scale + j)",
+            "real.to(tl.float16).to(tl.float32) * tl.load(column_scale + j)",
+        ),
+    ),
 )
 
 TILED = Kernel(
@@ -312,7 +328,12 @@ extern "C" __global__ void kernel(const float* x, float* y, int n, float heat) {
     y[blockIdx.x * n + j] = expf(row[j] / heat) / total;
 }
 """,
-    {"x": normal(6, 500, dtype=np.float32), "y": zeros(6, 500, dtype=np.float32), "n": 500, "heat": 0.7},
+    {
+        "x": normal(6, 500, dtype=np.float32),
+        "y": zeros(6, 500, dtype=np.float32),
+        "n": 500,
+        "heat": 0.7,
+    },
     [
         {"grid": (6,), "block": (32,), "THREADS": 32},
         {"grid": (6,), "block": (128,), "THREADS": 128},

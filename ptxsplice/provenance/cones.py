@@ -61,6 +61,9 @@ class Visited(NamedTuple):
     ideals: Array
     constants: Array  # the distinct ones among its operands, but for zero
     time: int
+    tape: tuple[int, int]  # its launch and its first cluster
+    nodes: Array
+    operands: list[Array]  # their nodes, or 0; the first axis is that of `nodes`
 
 
 @dataclass
@@ -79,6 +82,10 @@ class Cone:
             self._numbers[instruction] = len(self.instructions)
             self.instructions.append(instruction)
         return self._numbers[instruction]
+
+    def commonest(self, numbers: Array) -> Instruction | None:
+        numbers = numbers[numbers >= 0]
+        return self.instructions[int(np.bincount(numbers).argmax())] if numbers.size else None
 
 
 class _Flow(NamedTuple):
@@ -197,8 +204,21 @@ class Walk:
             fixed = fixed[fixed != 0] if entry.operator not in ("bits", "select") else fixed[:0]
             when = time + (self._tape.launch << 32)
             ideals = evaluation.ideal[nodes[shown]]
+            tape, below = (
+                (self._tape.launch, self._tape.clusters[0]),
+                [o.nodes[shown] for o in operands],
+            )
             self._cone.visited.append(
-                Visited(entry.instruction, entry.operator, ideals, fixed, when)
+                Visited(
+                    entry.instruction,
+                    entry.operator,
+                    ideals,
+                    fixed,
+                    when,
+                    tape,
+                    nodes[shown],
+                    below,
+                )
             )
 
 

@@ -52,6 +52,8 @@ class Ran:
     launch: Launch
     spans: Spans
     before: dict[int, Array]  # by slot: what the regions that it wrote had held
+    reads_surfaces: bool
+    writes_surfaces: bool
     cluster_bytes: int = 0  # of the largest tape so far, for each of its clusters
 
     def __post_init__(self) -> None:
@@ -126,7 +128,11 @@ class _LoggingDevice(CpuDevice):
 
         spans = Spans(*np.hstack(grid.each_batch(launch, self._workers, work)))
         slots = set((spans.starts >> SLOT_BITS).tolist()) & self._copies.keys()
-        self.ran.append(Ran(launch, spans, {slot: self._copies.pop(slot) for slot in slots}))
+        before = {slot: self._copies.pop(slot) for slot in slots}
+        names = {step.operation.name for function in steps.values() for step in function}
+        self.ran.append(
+            Ran(launch, spans, before, "suld" in names, bool(names & {"sust", "sured"}))
+        )
 
 
 class _LoggedSession(Session):
@@ -215,6 +221,9 @@ class History:
         if ran.inseparable:
             clusters = launch.clusters
             _require_small(launch)
+        if ran.reads_surfaces and any(each.writes_surfaces for each in self.launches):
+            message = "values cannot be followed through a surface that is written and read"
+            raise Unsupported(message, program.entry.span, hint="pass them through a buffer")
         if program.entry not in self._translations:
             made = recording_translation(program.entry, program.symbols, program.model)
             self._translations[program.entry] = made
@@ -270,5 +279,5 @@ def _repeatable(launch: Launch) -> Iterator[None]:
         raise Unsupported(
             f"a block that ran in the whole grid cannot be run again alone: {fault.message}",
             launch.program.entry.span,
-            hint="malloc, and races between blocks, cannot be repeated",
+            hint="`ptxsplice sanitize` finds races between blocks",
         ) from None

@@ -14,6 +14,7 @@ from ptxsplice.plan import Image, Plan, open_plan
 from ptxsplice.provenance import cones
 from ptxsplice.provenance.diff import blame
 from ptxsplice.provenance.diff.changes import Change, changes_between
+from ptxsplice.provenance.diff.formulas import Lead
 from ptxsplice.provenance.diff.judging import Judgement, Side, Status
 from ptxsplice.provenance.diff.report import (
     DiffReport,
@@ -191,19 +192,21 @@ def _parting(judgement: Judgement, shared: set[str]) -> Parting:
     sides, number = (judgement.a, judgement.b), int(judgement.status.argmax())
     a, b = (_build(side, number) for side in sides)
     changes: list[Change] = []
+    element = judgement.a.named.element(number).replace(" ", "")
     if a.cone.store and b.cone.store:
         ours, theirs = (cones.usages(each.history.names, each.cone.inputs) for each in (a, b))
         changes = changes_between(ours, theirs, shared)
-        leads, remark = blame.leads(a, b, changes), _remark(changes, judgement, number)
+        twin = judgement.twin(number) if any(each.missed.size for each in changes) else None
+        leads, remark = blame.leads(a, b, changes, twin is not None), _remark(changes, element)
+        if twin is not None:
+            remark = f"that is A's {judgement.a.named.element(twin)}"
     elif b.cone.store:
-        leads = [blame.Lead(b.cone.store, "check this store's mask and address")]
-        remark = f"{judgement.a.named.element(number)} is written, which A leaves alone"
+        leads = [Lead(b.cone.store, "check this store's mask and address")]
+        remark = f"{element} is written, which A leaves alone"
     else:
         stores = _stores_into(judgement.b, number)
-        leads = [
-            blame.Lead(each, "check this store's mask and address, and the grid") for each in stores
-        ]
-        remark = f"{judgement.a.named.element(number)} is never written"
+        leads = [Lead(each, "check this store's mask and address, and the grid") for each in stores]
+        remark = f"{element} is never written"
     one = np.array([number])
     with np.errstate(all="ignore"):
         x, y = (float(side.values(one)[0]) for side in sides)
@@ -231,10 +234,9 @@ def _stores_into(side: Side, number: int) -> Iterator[Instruction]:
             return
 
 
-def _remark(changes: Sequence[Change], judgement: Judgement, number: int) -> str:
+def _remark(changes: Sequence[Change], element: str) -> str:
     if any(each.structural or each.reweighted.size for each in changes):
         return ""
-    element = judgement.a.named.element(number).replace(" ", "")
     scaled = {e.named.name: e.factor for e in changes if e.factor and abs(e.factor - 1) > 1e-4}
     if not scaled:
         return f"{element} comes from the same elements as in A, by another formula"
@@ -260,7 +262,7 @@ def _difference(change: Change) -> InputDifference:
     )
 
 
-def _suspect(lead: blame.Lead) -> Suspect:
+def _suspect(lead: Lead) -> Suspect:
     instruction = lead.instruction
     text = " ".join(instruction.span.text.split())
     text = text if len(text) <= 80 else f"{text[:77]}..."

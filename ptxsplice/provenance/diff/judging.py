@@ -23,6 +23,7 @@ _MARGIN = 2.0  # slacks are of the first order
 _FUNCTION_ERROR = 2.0**-22  # by which two libraries' f32 functions may differ, with no constant
 _UNDERFLOW = 2.0**-100
 _NEIGHBOURS = 64  # elements whose sizes say what a large difference is, around one of them
+_NEAR, _MOST_TWINS = 2.0**-8, 2  # relative; and how many more blocks are followed to find a twin
 _BUDGET = 64 << 20  # bytes of tapes, after which no further block is followed without a reason
 
 
@@ -117,6 +118,26 @@ class Judgement:
                     return
                 spread = np.linspace(0, self._pending.size - 1, room + 2)[1:-1].astype(int)
                 self._follow(self._pending[spread].tolist())
+
+    def twin(self, number: int) -> int | None:
+        """Another element at which A has the value that B has at this one."""
+        with np.errstate(all="ignore"):
+            (ideal,), (slack,) = self.b.exact(np.array([number]))
+            distances = np.abs(self.a.values(slice(None)) - ideal)
+            near = np.flatnonzero(
+                distances <= 4 * _step(np.array([ideal]), self.a.named.type) + np.abs(ideal) * _NEAR
+            )
+            near = near[np.argsort(distances[near], kind="stable")]
+            if not ideal or not formats.is_float(self.a.named.type):
+                return None
+            for each in near[~self.a.ready(near)][:_MOST_TWINS].tolist():
+                self.a.follow(self.a.writers(each))
+            near = near[self.a.ready(near)]
+            ideals, slacks = self.a.exact(near)
+            same = np.abs(ideals - ideal) <= np.fmin(
+                slacks + slack, _FUNCTION_ERROR * np.abs(ideal)
+            )
+        return int(near[same][0]) if same.any() else None
 
     def _room(self, every_block: bool) -> int:
         """How many more elements' blocks to follow at once."""

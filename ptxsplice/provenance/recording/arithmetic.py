@@ -23,6 +23,8 @@ _BITWISE = {"and", "or", "xor", "not", "lop3"}
 # How many of the first sources may hold data, where the others say what is moved.
 _MOVED_SOURCES = {"shl": 1, "shr": 1, "bfe": 1, "szext": 1, "shf": 2, "prmt": 2, "bfi": 2}
 _UNDERSTOOD_FLAGS = {"ftz", "sat", "satfinite", "relu", "NaN"}
+_NUMBERS = np.arange(64, dtype=np.uint8)
+_MARKS = np.stack([_NUMBERS, ~_NUMBERS, _NUMBERS * 167 + 13 ^ _NUMBERS >> 1, _NUMBERS * 89 + 101])
 _ALIASES = {"mad": "fma"}
 
 
@@ -168,48 +170,36 @@ class Lanewise:
     def _moved(self, tags: list[Tags], bits: list[Array]) -> Array | None:
         """The result's tags, if each of its bytes is a source's byte, a constant or a sign.
 
-        The instruction runs on bytes that are numbered, and again on their complements.
+        The instruction runs on bytes that are numbered, and again on other marks for each number.
         """
         most = _MOVED_SOURCES.get(self._instruction.operation.name, len(tags))
         if any(map(has_data, tags[most:])) or any(each.dtype == bool for each in bits):
             return None
         if "sat" in self._instruction.operation.flags:
             return None
-        count = bits[0].size
-        marked: tuple[list[Array], list[Array]] = [], []
-        table = np.zeros((count, 1 + sum(self._sizes)), np.int64)
-        start = 1
+        table = np.zeros((bits[0].size, 1 + sum(self._sizes)), np.int64)  # tags by number
+        marked, start = [], 1
         for own, source in zip(tags, bits, strict=True):
-            stop = start + source.itemsize
-            if own is None or not has_data(own):
-                for side in marked:
-                    side.append(source)
-            else:
-                table[:, start:stop], numbers = own, np.arange(start, stop, dtype=np.uint8)
-                held = np.ascontiguousarray(source)[:, None].view(np.uint8)
-                for side, marks in zip(marked, (numbers, ~numbers), strict=True):
-                    side.append(
-                        np.where(own & ORIGIN >= DATA, marks, held).view(source.dtype)[:, 0]
-                    )
+            stop, held = (
+                start + source.itemsize,
+                np.ascontiguousarray(source)[:, None].view(np.uint8),
+            )
+            if own is not None:
+                table[:, start:stop] = own * (own & ORIGIN >= DATA)
+            each = np.where(table[:, start:stop] != 0, _MARKS[:, None, start:stop], held)
+            marked.append(each.view(source.dtype)[..., 0])
             start = stop
-        first, second = (
-            np.ascontiguousarray(self._op.apply(*side)[0])[:, None].view(np.uint8)
-            for side in marked
-        )
-        if self._instruction.operation.name in _BITWISE:  # no byte changes its place
-            size = first.shape[1]
-            in_place = (first.astype(np.intp) - 1) % size == np.arange(size)
-        else:
-            in_place = np.ones(1, bool)
-        copied = (first == ~second) & (first < start) & (in_place | (first == 0))
-        if not (copied | (first == second)).all():
+        found = np.ascontiguousarray(self._op.apply(*marked)[0])[..., None].view(np.uint8)
+        numbers = found[0] * (found[0] < start)
+        moved = np.take_along_axis(table, numbers.astype(np.intp), axis=1)
+        copied = (found == _MARKS[:, numbers]).all(axis=0) & (moved != 0)
+        fixed, sign = (found == found[0]).all(axis=0), ((found == 0) | (found == 255)).all(axis=0)
+        if (
+            not (copied | fixed | sign).all()
+            or not (copied | fixed.all(axis=1, keepdims=True)).any(axis=1).all()
+        ):
             return None
-        if self._instruction.operation.name in _BITWISE and (copied & (first == 0)).any():
-            return None
-        moved = np.take_along_axis(table, (first * copied).astype(np.intp), axis=1)
-        if ((moved == 0) & copied & (first != 0)).any() or not moved.any():
-            return None
-        return moved
+        return np.asarray(moved * copied)
 
 
 def _operator(instruction: Instruction) -> str:

@@ -11,9 +11,10 @@ from ptxsplice.emulator.group import Frame, Group
 from ptxsplice.emulator.steps import Control, Exchange, Reader
 from ptxsplice.emulator.values import Array, Value, bits_of
 from ptxsplice.ir import operands as ir
-from ptxsplice.ir.model import Instruction
+from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.provenance.recording.shadow import Shadow, has_data, shadow_of
 from ptxsplice.provenance.tape import Entry
+from ptxsplice.source import Unsupported
 
 
 def shuffle(instruction: Instruction, action: Exchange) -> Exchange:
@@ -79,14 +80,21 @@ def _of_warp(shadow: Shadow, tags: Array, given: Array, result: Array, threads: 
 
 
 def call(instruction: Instruction, action: Control) -> Control:
+    target = instruction.named["function"]
+    callee = target.target if isinstance(target, ir.Symbol) else None
+    allocates = isinstance(callee, Function) and callee.name == "malloc" and not callee.defined
+
     def run(group: Group) -> list[Group]:
         shadow, outer = shadow_of(group), group.frame
         threads = shadow.threads(group.lanes)
+        if allocates:
+            message = "a block that calls malloc cannot be run a second time, and so not followed"
+            raise Unsupported(message, instruction.span, hint="pass it a buffer of the plan's")
         given = [_read(group, shadow, each, threads) for each in _listed(instruction, "arguments")]
         parts = action.run(group)
         for part in parts:
             own = shadow.threads(part.lanes)
-            if part.frame is outer:  # a function of the runtime, such as malloc
+            if part.frame is outer:  # a function of the runtime, such as printf
                 for each in _listed(instruction, "results"):
                     _write(part, shadow, each, np.zeros((own.size, 8), np.int64), own)
                 continue

@@ -13,7 +13,7 @@ from ptxsplice.emulator.memory.regions import Region
 from ptxsplice.emulator.ops import copies
 from ptxsplice.emulator.steps import Run
 from ptxsplice.emulator.tma.boxes import PIECE
-from ptxsplice.emulator.tma.transfers import Transfer
+from ptxsplice.emulator.tma.transfers import Transfer, fetch
 from ptxsplice.emulator.values import NONE, Array, across_lanes, as_mask, bits_of
 from ptxsplice.ir.model import Instruction
 from ptxsplice.ir.operands import Not
@@ -22,6 +22,7 @@ from ptxsplice.provenance import tape as tapes
 from ptxsplice.provenance.recording.shadow import Reach, Rule, Shadow, has_data, shadow_of
 from ptxsplice.provenance.tape import Entry, Load
 
+_UNROUNDED = np.array([0x3F800001], np.uint32)
 _COMBINED = {"add": tapes.ADDED, "max": tapes.GREATEST, "min": tapes.LEAST}
 
 
@@ -115,6 +116,8 @@ def transfer(group: Group, bulk: Transfer) -> None:
         tags = shadow.load(group, source.space, source.addresses, mask, PIECE)
     else:
         tags = _partly(group, shadow, source.addresses, source.inside, mask, PIECE)
+    if bulk.convert and (bulk.convert(_UNROUNDED) != _UNROUNDED).any():
+        tags = _rounded(group, shadow, bulk, mask, tags)
     if bulk.reduction is None:
         shadow.store(group, target.space, target.addresses, mask, tags)
         return
@@ -122,6 +125,26 @@ def transfer(group: Group, bulk: Transfer) -> None:
     data = _bytes_at(group, shadow, given, PIECE)
     for part, own in shadow.divided(group, target.space, target.addresses, mask, PIECE):
         _update(group, shadow, part, bulk.reduction.name, bulk.reduction.type, tags[own], data[own])
+
+
+def _rounded(group: Group, shadow: Shadow, bulk: Transfer, mask: Array, tags: Array) -> Array:
+    """A map of tf32 rounds what it loads."""
+    assert bulk.convert is not None
+    shape = np.broadcast_shapes((*shadow.shape[:2], 1), bulk.source.addresses.shape, mask.shape)
+    pieces = np.broadcast_to(bulk.source.addresses, shape)[np.broadcast_to(mask, shape)]
+    addresses = (pieces[:, None] + np.arange(0, PIECE, 4)).reshape(1, 1, -1)
+    tags = tags.reshape(-1, 4).copy()
+    loaded = ~tapes.is_constant(tags[:, 0])
+    if loaded.any():
+        words = (
+            fetch(group, "global", addresses, 4, loaded.reshape(1, 1, -1)).view(np.uint32).ravel()
+        )
+        operand, nobody = shadow.operand(tags[loaded], words[loaded], "f32"), np.zeros(1, np.intp)
+        entry = Entry(
+            shadow.instruction, "cvt", [operand], bulk.convert(words[loaded]), "f32", nobody
+        )
+        tags[loaded] = shadow.tape.add(entry)
+    return tags.reshape(-1, PIECE)
 
 
 def atomic(instruction: Instruction, decoder: Decoder) -> Rule:
@@ -211,10 +234,11 @@ def _update(
             how = tapes.STORED  # on top of the block's own store
         elif how == tapes.ADDED:
             region.data[fresh], own.tags[fresh] = 0, 1
-    if not element.floating and not has_data(tags):  # a counter
-        olds = shadow.fetch(part, size) * 0
-        shadow.put(part, shadow.fetch(part, size) if how == tapes.STORED else olds, how)
-        return olds
+    if not element.floating and not has_data(tags):
+        olds = shadow.fetch(part, size) & tapes.ORIGIN
+        if not ((olds >= tapes.DATA) & (olds < tapes.LOADED)).any():  # a counter
+            shadow.put(part, np.zeros_like(tags), how)
+            return np.zeros_like(tags)
     update = reductions.reduction(name, element, False).update
     operator = name if element.floating else "bits"
     firsts, slots = np.unique(part.offsets, return_index=True, return_inverse=True)[1:]

@@ -157,8 +157,7 @@ def _in_phase(
 
 def _inputs(names: Names, cone: cones.Cone) -> Iterator[InputUse]:
     for name, (named, numbers, _, _, uses, _) in cones.usages(names, cone.inputs).items():
-        if (loads := uses.loads[uses.loads >= 0]).size:
-            load = cone.instructions[int(np.bincount(loads).argmax())]
+        if load := cone.commonest(uses.loads):
             routes = (cone.instructions[each] for each in np.unique(uses.routes) if each >= 0)
             through = tuple(dict.fromkeys(each.operation.name for each in routes))
             boxes = tuple(boxes_of(numbers, named.shape))
