@@ -24,6 +24,7 @@ _EXPORTS = {
     "d4r.payloads": "import_payload",
     "d4r.plans": "import_capture import_launches",
     "dump": "Dump",
+    "dump.origins": "Origins",
     "emulator.sanitizer.reporting": "SanitizerFinding",
     "ir": "Module load parse",
     "ir.checking": "check fmt",
@@ -32,6 +33,11 @@ _EXPORTS = {
     "plan": "Buffer Image ImageFormat Launch Plan Resident Scalar Struct load_plan save_plan",
     "plan.tensor_maps": "TensorMap",
     "plan.admission": "Admission",
+    "provenance.diff.diffing": "diff",
+    "provenance.diff.report": "DiffReport",
+    "provenance.origins": "operand_origins",
+    "provenance.trace.report": "Trace",
+    "provenance.trace.tracing": "trace",
     "recipe.demo": "demo",
     "recipe.shipping": "build",
     "recipe.direct": "cut",
@@ -66,6 +72,7 @@ if TYPE_CHECKING:
     from ptxsplice.d4r.payloads import import_payload
     from ptxsplice.d4r.plans import import_capture, import_launches
     from ptxsplice.dump import Dump
+    from ptxsplice.dump.origins import Origins
     from ptxsplice.emulator.sanitizer.reporting import SanitizerFinding
     from ptxsplice.explain import Report, explain_phases
     from ptxsplice.ir import Module, load, parse
@@ -87,6 +94,11 @@ if TYPE_CHECKING:
     from ptxsplice.plan.admission import Admission
     from ptxsplice.plan.tensor_maps import TensorMap
     from ptxsplice.probes.window import Window
+    from ptxsplice.provenance.diff.diffing import diff
+    from ptxsplice.provenance.diff.report import DiffReport
+    from ptxsplice.provenance.origins import operand_origins
+    from ptxsplice.provenance.trace.report import Trace
+    from ptxsplice.provenance.trace.tracing import trace
     from ptxsplice.recipe.demo import demo
     from ptxsplice.recipe.direct import cut
     from ptxsplice.recipe.lifting import Lifted, lift_kernel, lift_layer
@@ -123,6 +135,7 @@ __all__ = [
     "Captured",
     "Comparison",
     "Cut",
+    "DiffReport",
     "Dump",
     "Fault",
     "Image",
@@ -130,6 +143,7 @@ __all__ = [
     "Launch",
     "Lifted",
     "Module",
+    "Origins",
     "Plan",
     "PtxspliceError",
     "Recipe",
@@ -146,6 +160,7 @@ __all__ = [
     "Swapped",
     "TensorMap",
     "Tolerance",
+    "Trace",
     "Unsupported",
     "Verification",
     "Window",
@@ -159,6 +174,7 @@ __all__ = [
     "cut",
     "d4r_recipe",
     "demo",
+    "diff",
     "explain_phases",
     "extract",
     "fmt",
@@ -173,6 +189,7 @@ __all__ = [
     "load",
     "load_plan",
     "make_ptx",
+    "operand_origins",
     "parse",
     "prove_windows",
     "record",
@@ -186,6 +203,7 @@ __all__ = [
     "starter_plan",
     "support_header",
     "swap_kernels",
+    "trace",
     "triton_descriptor",
     "triton_plan",
     "verify",

@@ -41,6 +41,8 @@ _GROUPS = {
         "verify": "Splice a layer, run it, and check it against its dump.",
         "sanitize": "Run a plan with every check, and list all findings.",
         "compare": "Find where two dumps or results first differ, and why.",
+        "diff": "Find where two builds part, however they are tiled.",
+        "trace": "Show how one element was computed.",
     },
     "Put it to use": {
         "swap": "Run a program with other kernels in place of its own.",
