@@ -21,8 +21,9 @@ READ = "bar.sync 0; ld.shared.b32 %b0, [tile];" + mma(0, 0, 0)
         ("mov.u32 %r3, 1; setp.eq.u32 %p0, %r3, 0;", [1]),
     ],
 )
-def test_a_store_that_may_be_skipped_hides_no_earlier_one(test, parameters):
-    [phase] = phases(STAGED, test, "@%p0 st.shared.b32 [tile], %r2;", READ)
+@pytest.mark.parametrize("guarded", ["@%p0 {}", "@!%p0 bra OVER; {} OVER:"])
+def test_a_store_that_may_be_skipped_hides_no_earlier_one(test, parameters, guarded):
+    [phase] = phases(STAGED, test, guarded.format("st.shared.b32 [tile], %r2;"), READ)
     assert phase["parameters"]["b"] == parameters
 
 

@@ -8,6 +8,7 @@ times. That explains a kernel; it is no proof, and nothing may be rewritten on i
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import permutations
 from math import prod
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ class Visit(NamedTuple):
     instruction: Instruction
     threads: Threads
     values: tuple[Sample | None, ...]  # of its watched operands
-    certain: bool  # else its guard depends on an input or on the block
+    certain: bool  # else whether it runs depends on an input or on the block
 
 
 class _State(NamedTuple):
@@ -60,6 +61,7 @@ class Rehearsal:
         self._arriving = {self._cfg.entry: _State((1 << prod(block)) - 1, {})}
         self._leaving: set[Loop] = set()  # in their last pass, so that every exit is taken
         self._guessed: set[Loop] = set()  # left on a condition that is not known
+        self._optional: set[Block] = set()  # all of an `if` on such a condition, with no `else`
         self._steps = 0
         self._run([block for block in self._cfg.order if self._cfg.reachable(block)], None)
 
@@ -136,6 +138,9 @@ class Rehearsal:
         test = state.registers.get(last.guard) if last and last.guard and two_ways else None
         if test is None or not test.certain:
             self._guessed.update(left)
+            for arm, other in permutations(block.successors) if two_ways else ():
+                if len(arm.predecessors) == 1 and list(arm.successors) == [other]:
+                    self._optional.add(arm)
         for successor in block.successors:
             threads = state.threads
             forced = any(loop in self._leaving and successor not in loop.blocks for loop in left)
@@ -175,10 +180,10 @@ class Rehearsal:
 
     def _execute(self, instruction: Instruction, state: _State) -> None:
         threads, registers = state
-        certain = True
+        certain = self._cfg.block_at[instruction.index] not in self._optional
         if instruction.guard:
             test = registers.get(instruction.guard)
-            certain = test is not None and test.certain
+            certain &= test is not None and test.certain
             threads = self._taking(test, not instruction.negated, threads)
         if not threads:
             return
