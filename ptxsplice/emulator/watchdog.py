@@ -86,7 +86,9 @@ class Watchdog:
     def _stuck(group: Group) -> Finding:
         if group.batch.polled:
             detail = "it waits for a change that no running thread will make"
-            hint = "check the arrival counts and phases, or who sets the flag"
+            hint = (
+                "check the arrival counts and phases, or who sets the flag; `sanitize` may say more"
+            )
             what = f"deadlock in a {_RUNAWAY}"
             return Finding(what, group.lanes, detail, hint=hint, kind=DEADLOCK_KIND)
         detail = "all that steers it comes back to the same values, so it never ends"
