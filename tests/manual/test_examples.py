@@ -62,20 +62,38 @@ def run_command(command, shown):
     assert shows(shown, result.output), f"{command}\n{result.output}"
 
 
-@pytest.mark.parametrize("section", [each for page in PAGES for each in sections(page)])
-def test_what_is_shown_is_what_happens(section, tmp_path, monkeypatch):
-    for folder in FOLDERS:
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    monkeypatch.chdir(tmp_path)
-    for kind, text in re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL):
+def follow(text):
+    """Do what a reader of this text would, in order."""
+    for kind, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
         if kind == "console":
-            for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
+            for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
                 run_command(command, shown)
         elif kind == "cpp":  # parts of the file that its first line names
-            title, excerpt = text.split("\n", 1)
+            title, excerpt = block.split("\n", 1)
             source = Path(title.removeprefix("// "))
             assert shows(excerpt, source.read_text()), source.read_text()
         elif kind == "diff":  # an edit of that file
-            old, new = (line[1:] for line in text.splitlines())
-            assert old in source.read_text()
+            lines = block.splitlines(keepends=True)
+            old, new = ("".join(x[1:] for x in lines if x[0] in signs) for signs in (" -", " +"))
+            assert source.read_text().count(old) == 1
             source.write_text(source.read_text().replace(old, new))
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    for folder in FOLDERS:
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("section", [each for page in PAGES for each in sections(page)])
+def test_what_is_shown_is_what_happens(section, checkout):
+    follow(section)
+
+
+@pytest.mark.nvrtc
+def test_the_walkthrough_ends_in_a_spliced_module(checkout):
+    page = (ROOT / "docs/guides/walkthrough.md").read_text(encoding="utf-8")
+    follow(page)
+    assert f"```python\n{Path('port/recipe.py').read_text()}```" in page
+    assert "mlp" in Path("port/spliced.ptx").read_text()
