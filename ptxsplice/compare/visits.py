@@ -20,7 +20,7 @@ def line_up(pair: Pair) -> bool:
 
 
 def misplaced_probe(pair: Pair) -> Finding | None:
-    """B holds nothing but A's own bits, in A's order, yet at other visits."""
+    """B holds A's own bits, in A's order, yet at other visits."""
     made_a, made_b = counts(pair)
     if (made_b > made_a).any() and _in_order(pair, complete=True):
         at = made_b > made_a
@@ -29,6 +29,14 @@ def misplaced_probe(pair: Pair) -> Finding | None:
             f"Repeated probe: B makes {made_b[at][0]} visits where A makes {made_a[at][0]}, and "
             "each extra one repeats the one before. Look for a probe that is called twice, or "
             "for passes that add nothing.",
+        )
+    at = made_b > made_a
+    if at.any() and _in_order(pair, complete=False, within_b=True):
+        return Finding(
+            "repeated_probe",
+            f"Repeated probe: B makes {made_b[at][0]} visits where A makes {made_a[at][0]}, and "
+            "all of A's are among them, in order. Look for a probe that is also called before "
+            "the phase is complete.",
         )
     at = made_b < made_a
     if at.any() and _in_order(pair, complete=False):
@@ -46,10 +54,14 @@ def misplaced_probe(pair: Pair) -> Finding | None:
     return None
 
 
-def _in_order(pair: Pair, complete: bool) -> bool:
-    """Whether each warp's states in B are those of A (all, or some), and end with A's last."""
+def _in_order(pair: Pair, complete: bool, within_b: bool = False) -> bool:
+    """Whether each warp's states in B are those of A (all, or some), and end with A's last.
+
+    `within_b` asks the same of A's states in B's.
+    """
+    sides = (pair.b, pair.a) if within_b else (pair.a, pair.b)
     for at in np.ndindex(pair.a.data.shape[:2]):
-        a, b = (_states(side.data[at], side.mask[at]) for side in (pair.a, pair.b))
+        a, b = (_states(side.data[at], side.mask[at]) for side in sides)
         remaining = iter(a)
         if a[-1:] != b[-1:] or not (a == b if complete else all(s in remaining for s in b)):
             return False

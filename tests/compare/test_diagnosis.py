@@ -311,3 +311,12 @@ def test_visits_are_counted_for_each_warp():
 def test_two_visits_cannot_show_an_early_probe():
     found = causes(dump(passes()[:, :, :2]), dump(passes()[:, :, [3, 0]]))
     assert "early_probe" not in [finding.kind for finding in found]
+
+
+def test_a_probe_that_is_also_called_before_the_phase_is_no_missing_k_step():
+    after = passes()
+    before = np.concatenate([np.zeros_like(after[:, :, :1]), after[:, :, :-1]], axis=2)
+    both = np.stack([before, after], axis=3).reshape(*after.shape[:2], -1, *after.shape[3:])
+    assert compare(dump(after), dump(both)).findings[0].kind == "repeated_probe"
+    both[:, :, -1] += 1
+    assert "repeated_probe" not in [f.kind for f in compare(dump(after), dump(both)).findings]
