@@ -1,4 +1,4 @@
-"""Writes the plans of two tilings of one Triton kernel, of which the second is wrong."""
+"""Writes the plans of two tilings of one Triton kernel. With STEP=64, it loses the end of K."""
 
 import numpy as np
 import triton
@@ -11,7 +11,7 @@ import ptxsplice
 def matmul(a, b, c, K, N: tl.constexpr, STEP: tl.constexpr):
     i, k = tl.arange(0, N), tl.arange(0, STEP)
     total = tl.zeros((N, N), tl.float32)
-    for step in range(K // STEP):  # the mistake: this loses the rest of K
+    for step in range(K // STEP):
         x = tl.load(a + i[:, None] * K + step * STEP + k[None, :])
         y = tl.load(b + (step * STEP + k[:, None]) * N + i[None, :])
         total = tl.dot(x, y, total)

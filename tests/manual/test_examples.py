@@ -25,7 +25,9 @@ PAGES = [
 ]
 FOLDERS = ["examples", "layers", "tests/analysis/compiled"]  # what those commands read
 # What a page shows of a command that exits with 1.
-FAILURES = re.compile(r"not equal|first difference|\d+ findings?$|^refused", re.MULTILINE)
+FAILURES = re.compile(
+    r"not equal|first difference|\d+ findings?$|^refused|^different", re.MULTILINE
+)
 NEEDS = {
     "ptxsplice": [pytest.mark.nvrtc],
     "Port a vendor's kernel": [pytest.mark.nvrtc, pytest.mark.hip],

@@ -52,3 +52,9 @@ def test_examples_use_only_commands_and_options_that_exist(page):
                 command = command.commands[words[0]]
             known = {flag for each in command.params for flag in each.opts + each.secondary_opts}
             assert {word for word in words if re.match(r"--?[a-z]", word)} <= known, line
+
+
+def test_the_architecture_names_every_package():
+    rows = re.findall(r"^\| \d+ \| (.*?) \|", read(ROOT / "docs/architecture.md"), re.MULTILINE)
+    packages = [file.parent.name for file in (ROOT / "ptxsplice").glob("*/__init__.py")]
+    assert sorted(re.findall(r"`(\w+)`", " ".join(rows))) == sorted(packages)
