@@ -33,7 +33,8 @@ def shortened(parts: Sequence[Part], history: History) -> list[Part] | None:
     for part, taking in zip(parts[::-1], active[::-1], strict=True):
         key = _pattern(part.access, longest)
         wanted = taking & (parting <= following.get(key, _NEVER))
-        following[key], items = part.access.time, items + np.count_nonzero(wanted[models])
+        following[key] = part.access.time
+        items += int(np.count_nonzero(wanted[models]))
         if (mask := as_mask(part.mask & wanted.reshape(-1, 1, 1))) is not NONE:
             kept.append(part._replace(mask=mask))
     return kept[::-1] if 2 * items < np.count_nonzero(active[:, models]) else None
