@@ -15,7 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ptxsplice.lift.support import FILE_NAME, support_header
+from ptxsplice import lift_layer
+from ptxsplice.callee.support import FILE_NAME, support_header
 from ptxsplice.recipe import demo
 from ptxsplice.recipe.loading import load_recipe
 from ptxsplice.recipe.scaffolding import renew
@@ -52,6 +53,14 @@ def callees(folder):
     if folder.name == demo.LAYER:
         renew(demo.with_fault(load_recipe(folder)), compile=True)
         lifted(load_recipe(folder), folder / demo.STORED)
+        for_amd(folder)
+
+
+def for_amd(folder):
+    """The callee of the layers swin_block_gfx1100 and swin_block_gfx1201."""
+    with tempfile.TemporaryDirectory() as scratch:
+        found = lift_layer(folder / "kernel.ptx", scratch, name="lifted", language="hip")
+    (folder / found.source.name).write_text(found.text)
 
 
 def lifted(recipe, folder):

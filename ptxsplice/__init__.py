@@ -29,7 +29,7 @@ _EXPORTS = {
     "ir": "Module load parse",
     "ir.checking": "check fmt",
     "oracle": "record",
-    "lift.support": "support_header",
+    "callee.support": "support_header",
     "plan": "Buffer Image ImageFormat Launch Plan Resident Scalar Struct load_plan save_plan",
     "plan.tensor_maps": "TensorMap",
     "plan.admission": "Admission",
@@ -63,6 +63,7 @@ _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.s
 if TYPE_CHECKING:
     from ptxsplice.binary.extraction import extract
     from ptxsplice.callee.header import header
+    from ptxsplice.callee.support import support_header
     from ptxsplice.capture.capturing import capture_launches, list_launches
     from ptxsplice.capture.reports import Captured, Swapped
     from ptxsplice.capture.swapping import swap_kernels
@@ -77,7 +78,6 @@ if TYPE_CHECKING:
     from ptxsplice.explain import Report, explain_phases
     from ptxsplice.ir import Module, load, parse
     from ptxsplice.ir.checking import check, fmt
-    from ptxsplice.lift.support import support_header
     from ptxsplice.oracle import record
     from ptxsplice.plan import (
         Buffer,

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ptxsplice import ir
-from ptxsplice.callee import header, includes, names
+from ptxsplice.callee import header, includes, names, support
 from ptxsplice.ir.model import Module
 from ptxsplice.isa import targets
 from ptxsplice.probes.window import Window
@@ -27,7 +27,7 @@ from ptxsplice.source.files import read_text, write_text
 from ptxsplice.toolchain import cache, hip, locate, nvrtc
 
 _OPTIONS = ("-rdc=true", "-std=c++17")
-_LEAST_FOR_HIP = (7, 0)  # the PTX version
+_LEAST_FOR_HIP = (8, 1)  # the PTX version
 _STAMP = "// ptxsplice.built "
 _STAMPED = re.compile(rf'{_STAMP}(?P<digest>\w+)(?: (?P<read>\[(?:"(?:\\.|[^"\\])*",? ?)*\]))?\n')
 _QUOTED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
@@ -102,7 +102,7 @@ def _compiled(path: Path, target: str, headers: Sequence[Generated]) -> str:
 def hip_unit(path: Path, arch: str | None, headers: Sequence[Generated]) -> hip.Unit:
     """The one compilation that is both verified and shipped."""
     texts = {each.name: header.header(each.abi, "hip", each.window) for each in headers}
-    return hip.Unit(path, hip.arch_for(path, arch), texts)
+    return hip.Unit(path, hip.arch_for(path, arch), {**texts, **_support(path)})
 
 
 def store_callee(path: Path, target: str, headers: Sequence[Generated]) -> Path:
@@ -154,7 +154,17 @@ def _compilation(
     if not text.strip():
         raise PtxspliceError(f"{path} is empty", hint="`ptxsplice scaffold` writes a start")
     codes = {each.name: header.cuda_code(*each) for each in headers}
+    codes.update(_support(path))
     return text, str(path), target, codes, [*_OPTIONS, f"-I{path.resolve().parent}"]
+
+
+def _support(path: Path) -> dict[str, str]:
+    """The support header, for a source that names it and has no copy of its own."""
+    if path.with_name(support.FILE_NAME).is_file():
+        return {}
+    files = path, *includes.scan(path).files.values()
+    named = any(f'"{support.FILE_NAME}"' in read_text(file) for file in files)
+    return {support.FILE_NAME: support.support_header()} if named else {}
 
 
 @contextlib.contextmanager
@@ -206,6 +216,7 @@ def _digest(
         sorted((name, read_text(file)) for name, file in named.items()),
         [read_text(file) if os.path.isfile(file) else None for file in listed],
         sorted(each.meaning() for each in headers),
+        *_support(path).values(),
     ]
     return hashlib.sha256(repr((made_from, target, _OPTIONS, ptx)).encode()).hexdigest()
 

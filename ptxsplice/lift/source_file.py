@@ -6,6 +6,7 @@ import math
 import textwrap
 from collections import Counter
 
+from ptxsplice.callee.support import FILE_NAME
 from ptxsplice.ir.model import Function
 from ptxsplice.ir.operands import Relocation, Variable
 from ptxsplice.lift import pipeline
@@ -13,10 +14,9 @@ from ptxsplice.lift.graph import Routine
 from ptxsplice.lift.parameters import Parameters
 from ptxsplice.lift.passes.formulas import Formula
 from ptxsplice.lift.printing.bodies import body_lines
-from ptxsplice.lift.printing.names import Names, reserved
+from ptxsplice.lift.printing.names import Names, require_free, reserved
 from ptxsplice.lift.printing.notes import comment
 from ptxsplice.lift.printing.text import wrapped
-from ptxsplice.lift.support import FILE_NAME
 from ptxsplice.lift.surroundings import Callee, WholeFunction
 from ptxsplice.lift.symbols import Symbols, kept_name, plain_name
 from ptxsplice.lift.translation.calls import formal_type
@@ -42,6 +42,7 @@ def kernel_source(function: Function, language: str = "cuda", policy: str = "dat
 
 def callee_source(abi: Abi, language: str = "cuda") -> str:
     """The region of a cut, as the `body` that its header declares."""
+    require_free(abi.name, language)
     with collector_paused():
         file = _File(abi.function, language, abi.policy, abi.name, defining=False)
         title = comment(f"{abi.region.asked} of {plain_name(abi.function)}")

@@ -24,7 +24,7 @@ from ptxsplice.plan.variables import ModuleVariable, ReadBack, as_memory, settin
 from ptxsplice.source import PtxspliceError, limits, suggest
 from ptxsplice.source.files import StrPath
 
-_FOR_HIP = "sm_90", (7, 8)  # the target and version of the PTX that stands for a HIP kernel
+_FOR_HIP = "sm_90", (8, 1)  # the target and version of the PTX that stands for a HIP kernel
 
 
 class Place(NamedTuple):

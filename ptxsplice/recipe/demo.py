@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from ptxsplice.callee.support import FILE_NAME, support_header
 from ptxsplice.explain import Report, explain_phases
 from ptxsplice.lift.source_file import callee_source
-from ptxsplice.lift.support import FILE_NAME, support_header
 from ptxsplice.recipe.anchors import open_kernel
 from ptxsplice.recipe.loading import load_recipe
 from ptxsplice.recipe.model import Cut, Recipe

@@ -11,10 +11,10 @@ from typing import Any
 
 from ptxsplice import ir
 from ptxsplice.callee.header import require_language
+from ptxsplice.callee.support import FILE_NAME, support_header
 from ptxsplice.compare import Comparison, compare_dumps
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.lift.source_file import callee_source, kernel_source
-from ptxsplice.lift.support import FILE_NAME, support_header
 from ptxsplice.lift.tokens import count_tokens
 from ptxsplice.plan import open_plan
 from ptxsplice.recipe import reference
@@ -24,7 +24,7 @@ from ptxsplice.recipe.verification import Verification
 from ptxsplice.recipe.verifying import verify
 from ptxsplice.source import Edit, PtxspliceError
 from ptxsplice.source.files import StrPath, protect_inputs, write_text
-from ptxsplice.toolchain import nvrtc
+from ptxsplice.toolchain import clang, nvrtc
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,9 @@ def lift_layer(
     found = replace(found, files=(*found.files, dump))
     if language == "cuda":
         return replace(found, check=verify(folder, backend=backend, model=model))
-    note = "its text was checked as CUDA: AMD's matrix units and approximations round otherwise"
+    if backend == "cpu" and clang.available():
+        return replace(found, check=verify(folder, model=model, rounding=True))
+    note = "its text was checked as CUDA: running it as HIP takes the `hip` extra and the CPU"
     return replace(
         found,
         notes=(*found.notes, note),

@@ -31,6 +31,12 @@ _INCLUDE = Path(__file__).with_name("include")
 # Without -ffp-contract=off, clang would fuse for the card what is checked unfused.
 _COMMON = ("--cuda-device-only", "-std=c++20", "-ffp-contract=off", "-w")
 _OPTIMISED = "-O3"
+# Forced inlining copies each helper before it is simplified, and vectors are only taken apart again
+# for PTX: on a lifted layer the two make clang ten times slower. Neither changes a result.
+_QUICKLY = (
+    *("-Dalways_inline=", "-fno-slp-vectorize", "-mllvm", "-disable-vector-combine"),
+    *("-mllvm", "-inline-threshold=10000000", "-mllvm", "-inlinehint-threshold=10000000"),
+)
 _RUNTIME = "hip/hip_fp16.h"  # it includes hip_runtime.h
 _MARKER = re.compile(r'^# (\d+) "((?:[^"\\]|\\.)*)"', re.MULTILINE)
 _ASSEMBLY = re.compile(r' asm (?:\w+ )*"\s*+(?:\\[0-9A-F]{2})*([^"\s\\]+)')
@@ -89,7 +95,8 @@ class Unit:
             text = clang.run(["clang", *flags, "-DPTXSPLICE_ON_CPU", "-E"]).decode(errors="replace")
             built_ins = read_text(_INCLUDE / "amd_on_ptx.h")
             content = _MARKER.sub("", text)
-            options = f"--cuda-gpu-arch={target}", "--cuda-feature=+ptx{}{}".format(*version)
+            language = "--cuda-feature=+ptx{}{}".format(*version)
+            options = f"--cuda-gpu-arch={target}", language, *_QUICKLY
             key = cache.key_of(clang.version(), built_ins, content, self.arch, *options, *_COMMON)
             if stored := cache.fetch(key):
                 return stored.decode()

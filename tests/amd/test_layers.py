@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from ptxsplice import Cut, PtxspliceError, build, scaffold, splice, verify
+from ptxsplice import Cut, PtxspliceError, build, lift_layer, scaffold, splice, verify
+from ptxsplice.recipe.loading import load_recipe
 from ptxsplice.toolchain import clang
 from tests.support import ROOT, cli, shared
 
@@ -34,6 +35,21 @@ def test_build_gives_the_bitcode_that_the_spliced_module_calls(port, tmp_path):
     assert " @f(" in text and "ptxsplice.probe" not in text
     refused = cli("build", port, "--arch", "gfx1100", "-o", tmp_path / "other")
     assert refused.exit_code == 2 and "verified for" in refused.stderr
+
+
+def test_the_bundled_lift_is_right_within_rounding_for_rdna3():
+    found = verify("swin_block_gfx1100", rounding=True)
+    assert found.passed and len(found.checked) == 6 and found.outputs
+
+
+def test_a_lift_for_rdna4_is_checked_as_hip_and_is_the_bundled_one(tmp_path):
+    layer = ROOT / "layers" / "swin_block"
+    lifted = lift_layer(
+        layer / "kernel.ptx", tmp_path, name="lifted", language="hip", plan=layer / "plan.toml"
+    )
+    assert lifted.verified and "equal within rounding" in str(lifted)
+    assert lifted.check.recipe.cuts[0].arch == load_recipe("swin_block_gfx1201").cuts[0].arch
+    assert lifted.text == (layer / "lifted.hip").read_text(), "run layers/build.py callees"
 
 
 def test_an_arch_is_for_hip_and_for_rdna():

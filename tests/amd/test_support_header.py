@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from ptxsplice import Buffer, Launch, Plan, build, ir, run
+from ptxsplice.callee.support import support_header
 from ptxsplice.isa import TYPES
 from ptxsplice.isa.fragments import fragment
 from ptxsplice.isa.matrix import matrix_op
 from ptxsplice.lift.source_file import kernel_source
-from ptxsplice.lift.support import support_header
 from ptxsplice.numerics import formats
 from tests.isa.forms import alternatives
 from tests.support import HEADER

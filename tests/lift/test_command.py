@@ -69,6 +69,8 @@ def test_a_region_of_lines_is_pinned_to_its_code(tmp_path):
         (GEMM, ["--standalone", "--region", "P1"], "takes no --region"),
         (GEMM, ["--region", "P9"], "no phase P9"),
         (GEMM, ["--name", "9lives"], "name"),
+        (GEMM, ["--name", "Tile"], "taken by the support header"),
+        (GEMM, ["--name", "gemm", "--language", "hip"], "taken by the support header"),
         (GEMM, ["--plan", "absent.toml"], "absent.toml"),
         (GEMM, ["--plan", SWIN], "gemm_f16"),
         (GEMM, ["--standalone", "--plan", SWIN], "gemm_f16"),
@@ -85,3 +87,14 @@ def test_an_input_is_never_overwritten(tmp_path):
     module = shutil.copy(GEMM / "kernel.ptx", tmp_path)
     assert cli("lift", module, "--standalone", "-o", module).exit_code == 2
     assert [path.name for path in tmp_path.iterdir()] == ["kernel.ptx"]
+
+
+@pytest.mark.nvrtc
+def test_a_callee_with_no_copy_of_the_support_header_gets_the_installed_one(tmp_path):
+    lift_layer(GEMM / "kernel.ptx", tmp_path, region="P1")
+    with_copy = splice(tmp_path).text
+    (tmp_path / "ptxsplice.h").unlink()
+    assert splice(tmp_path).text.count("mma.sync") == with_copy.count("mma.sync") > 0
+    (tmp_path / "ptxsplice.h").write_text("#error the user's own copy comes first")
+    with pytest.raises(PtxspliceError, match="own copy"):
+        splice(tmp_path)

@@ -28,7 +28,7 @@ def no_toolkit(monkeypatch):
 
 
 def test_these_are_all_the_layers():
-    assert bundled_layers() == LAYERS
+    assert bundled_layers() == [*LAYERS, "swin_block_gfx1100", "swin_block_gfx1201"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)

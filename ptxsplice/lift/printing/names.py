@@ -7,12 +7,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from ptxsplice.callee.support import support_header
 from ptxsplice.ir.sourcelines import source_line
 from ptxsplice.lift.graph import COPY, INTEGERS, Node, Variable
 from ptxsplice.lift.groups import Group
 from ptxsplice.lift.passes.ordering import Ordering
 from ptxsplice.lift.passes.reductions import kind_of
-from ptxsplice.lift.support import support_header
+from ptxsplice.source import PtxspliceError
 
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl const
@@ -46,6 +47,15 @@ def reserved() -> frozenset[str]:
     """What C++ or the support header already means by a name."""
     declared = {name for match in _DECLARED.findall(support_header()) for name in match}
     return frozenset({*_KEYWORDS.split(), *declared})
+
+
+def require_free(name: str, language: str) -> None:
+    """A callee's namespace stands beside the header's names. NVRTC only minds those of types."""
+    is_type = re.search(rf"\b(?:struct|using|namespace) {name}\b", support_header())
+    if name in reserved() and (is_type or language == "hip"):
+        raise PtxspliceError(
+            f"the name {name} is taken by the support header", hint=f"try --name {name}_port"
+        )
 
 
 class Names:

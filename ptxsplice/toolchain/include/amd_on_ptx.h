@@ -46,8 +46,10 @@ AMD T read(T value, u32 from) {
 template <typename T>
 AMD T read_or(T value, u32 from, T otherwise) {
     if constexpr (sizeof(T) == 4) {
-        const u32 mask = active(), found = shuffle(mask, as<u32>(value), from);
-        return mask & 1u << (from & 31) ? as<T>(found) : otherwise;
+        u32 found, running;  // all ones if that lane is
+        asm volatile("activemask.b32 %1; shfl.sync.idx.b32 %0, %2, %3, 31, %1; bfe.s32 %1, %1, %3, 1;"
+                     : "=&r"(found), "=&r"(running) : "r"(as<u32>(value)), "r"(from & 31));
+        return as<T>((found & running) | (as<u32>(otherwise) & ~running));
     } else {
         const T found = read(value, from);
         return active() >> (from & 31) & 1 ? found : otherwise;
@@ -109,12 +111,20 @@ AMD u32 to_fp8(float value) {
     const u32 nearest = size + (1 << (dropped - 1)) - 1 + (size >> dropped & 1);
     const u32 normal = (nearest - ((127 - bias) << 23)) >> dropped, most = WIDE ? 0x7c : 0x7f;
     const u32 code = size < (127 + 1 - bias) << 23 ? small : normal < most ? normal : most;
-    return sign | (size > 0x7f800000 ? 0x7f : code);
+    return size > 0x7f800000 || code == 0x7f ? 0x7f : sign | code;
 }
 
 template <bool WIDE>
 AMD int pack_fp8(float low, float high, u32 old, bool upper) {
-    const u32 pair = to_fp8<WIDE>(low) | to_fp8<WIDE>(high) << 8;
+    u32 pair = to_fp8<WIDE>(low) | to_fp8<WIDE>(high) << 8;
+#if __CUDA_ARCH__ >= 890
+    if constexpr (!WIDE) {  // the same in fewer instructions
+        const auto kept = [](float x) { return __builtin_fabsf(x) > 464 ? __builtin_nanf("") : x; };
+        u16 both;
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(both) : "f"(kept(low)), "f"(kept(high)));
+        pair = both;
+    }
+#endif
     return upper ? (old & 0xffff) | pair << 16 : (old & 0xffff0000) | pair;
 }
 

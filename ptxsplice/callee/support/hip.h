@@ -24,6 +24,7 @@ PTXSPLICE_INLINE float fmaf(float a, float b, float c) { return __builtin_fmaf(a
 namespace ptxsplice {
 
 template <typename T, int COUNT> using Native = T __attribute__((ext_vector_type(COUNT)));
+using NativePair = Native<_Float16, 2>;
 
 PTXSPLICE_INLINE u32 lane_id() { return __builtin_amdgcn_mbcnt_lo(~0u, 0); }
 PTXSPLICE_INLINE void exit_thread() { __builtin_amdgcn_endpgm(); }
@@ -92,6 +93,8 @@ PTXSPLICE_INLINE T given(T d) {
     if constexpr (PTXSPLICE_HAS(relu)) d = d <= T(0) ? T(0) : d;
     return taken<Modifiers...>(d);
 }
+template <typename... Modifiers>
+PTXSPLICE_INLINE NativePair given_pair(NativePair d) { return {given<Modifiers...>(d[0]), given<Modifiers...>(d[1])}; }
 
 // Conversions. Of two floats, the first goes to the low half. fp8 saturates.
 template <typename... Modifiers>
@@ -104,7 +107,10 @@ template <typename... Modifiers>
 PTXSPLICE_INLINE double to_double(float a) { return given<Modifiers...>(a); }
 
 // A NaN stays one; all else is held within a size.
-PTXSPLICE_INLINE float within(float a, float most) { return a > most ? most : a < -most ? -most : a; }
+template <typename T>
+PTXSPLICE_INLINE T within(T a, Given<T> most) {
+    return __builtin_elementwise_minimum(__builtin_elementwise_maximum(a, -most), most);
+}
 
 template <typename... Modifiers>
 PTXSPLICE_INLINE f16x1 to_f16(float a) {
@@ -143,10 +149,28 @@ PTXSPLICE_INLINE u32 encode_fp8(float a) {
     const u32 code = as<u32>(as<float>(size) + as<float>(rounder)) - rounder + ((power - least) >> (23 - FRACTION));
     return a != a ? 0x7f : (as<u32>(a) >> 24 & 0x80) | code;
 }
+// The same for two halves at once. f16 has no room above e5m2 for such a sum, but the same exponent.
+template <int FRACTION>
+PTXSPLICE_INLINE u32 encode_fp8_pair(NativePair a) {
+    const u32 size = as<u32>(a) & 0x7fff7fff, nan = ((size + 0x03ff03ff) >> 15 & 0x00010001) * 0x7f;
+    u32 codes;
+    if constexpr (FRACTION == 2) {
+        const u32 finite = size & ~(nan << 8);
+        codes = (finite + 0x007f007f + (finite >> 8 & 0x00010001)) >> 8;
+    } else {
+        const NativePair power = as<NativePair>(size & 0x7c007c00), least = 0x1p-6f;
+        const NativePair rounder = __builtin_elementwise_max(power, least) * _Float16(128);
+        codes = as<u32>((as<NativePair>(size) + rounder - rounder) * _Float16(0x1p-8f)) >> 7;
+    }
+    return __builtin_amdgcn_perm(0, (codes & 0x007f007f) | nan | (as<u32>(a) >> 8 & 0x00800080), 0x0200);
+}
+
 #ifdef __GFX12__
 #define PTXSPLICE_ENCODE(name, FRACTION, BIAS) __builtin_amdgcn_cvt_pk_##name##_f32(low, high, 0, false)
+#define PTXSPLICE_ENCODE_PAIR(name, FRACTION, BIAS) __builtin_amdgcn_cvt_pk_##name##_f32(pair[0], pair[1], 0, false)
 #else
 #define PTXSPLICE_ENCODE(name, FRACTION, BIAS) encode_fp8<FRACTION, BIAS>(low) | encode_fp8<FRACTION, BIAS>(high) << 8
+#define PTXSPLICE_ENCODE_PAIR(name, FRACTION, BIAS) encode_fp8_pair<FRACTION>(pair)
 #endif
 #define PTXSPLICE_TO_FP8(function, most, ...) \
     template <typename... Modifiers> PTXSPLICE_INLINE u16 function(float low, float high) { \
@@ -154,8 +178,8 @@ PTXSPLICE_INLINE u32 encode_fp8(float a) {
         return PTXSPLICE_ENCODE(__VA_ARGS__); \
     } \
     template <typename... Modifiers> PTXSPLICE_INLINE u16 function(f16x2 a) { \
-        const auto halves = as<Native<_Float16, 2>>(a); \
-        return function<Modifiers...>(halves[0], halves[1]); \
+        const NativePair pair = within(given_pair<Modifiers...>(as<NativePair>(a)), NativePair(most)); \
+        return PTXSPLICE_ENCODE_PAIR(__VA_ARGS__); \
     }
 PTXSPLICE_TO_FP8(to_e4m3x2, 448, fp8, 3, 7) PTXSPLICE_TO_FP8(to_e5m2x2, 57344, bf8, 2, 15)
 
@@ -164,12 +188,11 @@ template <typename Element>
 PTXSPLICE_INLINE u32 widen_fp8(u32 word) {
     if (Same<Element, e5m2>::value) return word & 0xff00ff00;
     const u32 size = (word & 0x7f007f00) >> 1, nan = (size + 0x00800080) & 0x40004000;
-    return as<u32>(as<Native<_Float16, 2>>((word & 0x80008000) | size | nan) * _Float16(256));
+    return as<u32>(as<NativePair>((word & 0x80008000) | size | nan) * _Float16(256));
 }
 template <typename Element, typename... Modifiers>
 PTXSPLICE_INLINE f16x2 from_fp8(u16 pair) {
-    const auto both = as<Native<_Float16, 2>>(widen_fp8<Element>(u32(pair) << 16 | u16(pair << 8)));
-    return as<f16x2>(Native<_Float16, 2>{given<Modifiers...>(both[0]), given<Modifiers...>(both[1])});
+    return as<f16x2>(given_pair<Modifiers...>(as<NativePair>(widen_fp8<Element>(u32(pair) << 16 | u16(pair << 8)))));
 }
 template <typename... Modifiers> PTXSPLICE_INLINE f16x2 from_e4m3x2(u16 a) { return from_fp8<e4m3, Modifiers...>(a); }
 template <typename... Modifiers> PTXSPLICE_INLINE f16x2 from_e5m2x2(u16 a) { return from_fp8<e5m2, Modifiers...>(a); }
@@ -277,6 +300,18 @@ struct Formula {
 PTXSPLICE_ARITHMETIC(float) PTXSPLICE_ARITHMETIC(double)
 PTXSPLICE_ARITHMETIC(f16x1) PTXSPLICE_ARITHMETIC(f16x2)
 PTXSPLICE_ARITHMETIC(bf16x1) PTXSPLICE_ARITHMETIC(bf16x2)
+
+// With no modifier, two halves take one instruction.
+PTXSPLICE_INLINE NativePair native(f16x2 a) { return as<NativePair>(a); }
+PTXSPLICE_INLINE f16x2 add(f16x2 a, f16x2 b) { return as<f16x2>(native(a) + native(b)); }
+PTXSPLICE_INLINE f16x2 subtract(f16x2 a, f16x2 b) { return as<f16x2>(native(a) - native(b)); }
+PTXSPLICE_INLINE f16x2 multiply(f16x2 a, f16x2 b) { return as<f16x2>(native(a) * native(b)); }
+PTXSPLICE_INLINE f16x2 minimum(f16x2 a, f16x2 b) { return as<f16x2>(__builtin_elementwise_min(native(a), native(b))); }
+PTXSPLICE_INLINE f16x2 maximum(f16x2 a, f16x2 b) { return as<f16x2>(__builtin_elementwise_max(native(a), native(b))); }
+PTXSPLICE_INLINE f16x2 absolute(f16x2 a) { return as<f16x2>(a.bits & 0x7fff7fff); }
+PTXSPLICE_INLINE f16x2 multiply_add(f16x2 a, f16x2 b, f16x2 c) {
+    return as<f16x2>(__builtin_elementwise_fma(native(a), native(b), native(c)));
+}
 
 // Addresses. Shared memory is address space 3, constant memory 4 and a thread's own 5.
 #define PTXSPLICE_IN(space) __attribute__((address_space(space)))

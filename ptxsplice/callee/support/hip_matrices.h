@@ -102,8 +102,9 @@ PTXSPLICE_INLINE void gemm_on_wmma(D& d, const A& a, const B& b, int first) {
             const bool odd = lane % 2, lower = line >= 8;
             const u32 from = lane / 2 % 2 * 16 + lane / 4;
             EACH(i, 4) {
-                const Sum own = from_lane(lower ? sums[2 * i + 1] : sums[2 * i], from + 8 * odd);
-                const Sum other = from_lane(lower ? sums[2 * i] : sums[2 * i + 1], from + 8 * !odd);
+                const Sum for_even = sums[2 * i], for_odd = sums[2 * i + 1];
+                const Sum own = from_lane(lower ? for_odd : for_even, from + 8 * odd);
+                const Sum other = from_lane(lower ? for_even : for_odd, from + 8 * !odd);
                 accumulate(d, 2 * m, 2 * n + i / 2, i % 2, odd ? other : own);
                 accumulate(d, 2 * m + 1, 2 * n + i / 2, i % 2, odd ? own : other);
             }
