@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
-from ptxsplice.lift.graph import COPY, PHI, Block, Node, Routine, Variable
+from ptxsplice.lift.graph import COPY, PART, PHI, Block, Node, Routine, Variable
 from ptxsplice.lift.groups import Grouping
 from ptxsplice.lift.passes.copies import Copies
 from ptxsplice.lift.passes.scheduling import Schedule
@@ -16,9 +18,11 @@ def coalesce(routine: Routine, grouping: Grouping, schedule: Schedule, copies: C
     merger = _Merger(_Lifetimes(routine, grouping, schedule), copies.whole)
     seeds = {chain[0] for chain in copies.chains.values()}  # a sum is not kept among its terms
     for group in sorted(groups, key=lambda group: group.nodes[0].args[0].op is not PHI):
-        source = group.nodes[0].args[0].home
+        source = merger.home(group.nodes[0].args[0])
         if group.nodes[0] not in seeds or (source and source[0].size == len(group.nodes)):
             merger.merge(group.nodes)
+    for value, slot in merger.slots.items():
+        value.home = slot.home
     for group in groups:
         group.nodes = [node for node in group.nodes if node.args[0].home != node.home]
     for block, statements in schedule.items():
@@ -68,6 +72,18 @@ class _Lifetimes:
                 changed |= live != self._out[block]
                 self._out[block] = live
 
+    def presences(self) -> Iterator[tuple[Block, Node]]:
+        """Each value with the blocks that make, read or pass it on. Only there can it clash."""
+        found = dict.fromkeys((block, value) for value, (block, _, _) in self.made.items())
+        found.update((key, None) for key in self._last if key[1] in self.made)
+        numbered = list(self._bit)
+        for block, live in self._out.items():
+            while live:
+                number = live.bit_length() - 1
+                found[block, numbered[number]] = None
+                live ^= 1 << number
+        return iter(found)
+
     def _outlives(self, value: Node, other: Node) -> bool:
         """Whether a value is still needed when another is written."""
         block, time, writer = self.made[other]
@@ -93,21 +109,37 @@ def _source(value: Node) -> Node:
     return value.args[0] if value.op is COPY else value
 
 
+@dataclass(eq=False)
+class _Slot:
+    """The values that share one element of a variable."""
+
+    home: tuple[Variable, int]
+    values: list[Node] = field(default_factory=list)
+    present: dict[Block, list[Node]] = field(default_factory=dict)
+    follows: bool = False  # it takes a later part of a vector, so stays behind its neighbour
+
+
 class _Merger:
     def __init__(self, lifetimes: _Lifetimes, whole: set[Variable]) -> None:
         self._lifetimes, self._whole = lifetimes, whole
-        self._held: dict[Variable, list[list[Node]]] = {}
+        self._held: dict[Variable, list[_Slot]] = {}
+        self.slots: dict[Node, _Slot] = {}
         for value in lifetimes.made:
             assert value.home
-            variable, slot = value.home
+            variable, at = value.home
             if variable not in self._held:
-                self._held[variable] = [[] for _ in range(variable.size)]
-            self._held[variable][slot].append(value)
+                self._held[variable] = [_Slot((variable, each)) for each in range(variable.size)]
+            slot = self.slots[value] = self._held[variable][at]
+            slot.values.append(value)
+            slot.follows |= value.op is PART and value.value > 0
+        for block, value in lifetimes.presences():
+            self.slots[value].present.setdefault(block, []).append(value)
+
+    def home(self, value: Node) -> tuple[Variable, int] | None:
+        return self.slots[value].home if value in self.slots else value.home
 
     def merge(self, copies: Sequence[Node]) -> None:
-        pairs = [
-            (node.args[0].home, node.home) for node in copies if node.args[0].home and node.home
-        ]
+        pairs = [(a, b) for n in copies if (a := self.home(n.args[0])) and (b := self.home(n))]
         if not pairs:
             return
         source, target = pairs[0][0][0], pairs[0][1][0]
@@ -121,18 +153,34 @@ class _Merger:
     def _move(self, variable: Variable, into: Variable, slots: dict[int, int]) -> bool:
         if len(slots) != variable.size or not self._keeps_form(variable, into, slots):
             return False
-        own, other, clash = self._held[variable], self._held[into], self._lifetimes.clash
-        if any(clash(a, b) for at, to in slots.items() for a in own[at] for b in other[to]):
+        own, other = self._held[variable], self._held[into]
+        if any(self._clash(own[at], other[to]) for at, to in slots.items()):
             return False
         for at, to in slots.items():
-            for value in own[at]:
-                value.home = into, to
-            other[to] += own[at]
+            other[to] = self._united(own[at], other[to])
+            other[to].home = into, to
         if variable in self._whole:
             self._whole.add(into)
             into.shape, into.indexed = into.shape or variable.shape, True
         into.role = into.role or variable.role
         return True
+
+    def _clash(self, *slots: _Slot) -> bool:
+        small, large = sorted((slot.present for slot in slots), key=len)
+        return any(
+            self._lifetimes.clash(a, b)
+            for block, values in small.items()
+            for a, b in itertools.product(values, large.get(block, ()))
+        )
+
+    def _united(self, *slots: _Slot) -> _Slot:
+        small, large = sorted(slots, key=lambda slot: len(slot.values))
+        large.values += small.values
+        large.follows |= small.follows
+        self.slots.update(dict.fromkeys(small.values, large))
+        for block, values in small.present.items():
+            large.present.setdefault(block, []).extend(values)
+        return large
 
     def _keeps_form(self, variable: Variable, into: Variable, slots: dict[int, int]) -> bool:
         if variable in self._whole:
@@ -140,6 +188,6 @@ class _Merger:
             return alike and all(at == to for at, to in slots.items())
         return all(
             slots[at] == slots[at - 1] + 1
-            for at, values in enumerate(self._held[variable])
-            if any(value.op.name == "part" and value.value for value in values)
+            for at, slot in enumerate(self._held[variable])
+            if slot.follows
         )
