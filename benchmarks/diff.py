@@ -88,9 +88,11 @@ def plan_of(case: Case, root: Path) -> Path:
 
 def _cuda_plan(kernel: Kernel, source: Path, grid: tuple, options: dict) -> ptxsplice.Plan:
     block = options.pop("block")
-    flags = ["-lineinfo", *(f"-D{name}={value}" for name, value in options.items())]
+    constants = "".join(f"constexpr int {name} = {value}; " for name, value in options.items())
     module = source.with_suffix(".ptx")
-    module.write_text(nvrtc.compile_ptx(source.read_text(), str(source), options=flags))
+    module.write_text(
+        nvrtc.compile_ptx(constants + source.read_text(), str(source), options=["-lineinfo"])
+    )
     arrays = {n: each for n, each in kernel.arguments.items() if isinstance(each, np.ndarray)}
     buffers = [
         ptxsplice.Buffer(n, data=each, output=n == [*arrays][-1]) for n, each in arrays.items()

@@ -18,7 +18,7 @@ from ptxsplice.provenance.exact import Evaluation, limits_of
 from ptxsplice.provenance.ideals import Ideals
 from ptxsplice.provenance.names import Named, Names
 from ptxsplice.provenance.operators import OPERATORS
-from ptxsplice.provenance.tape import LOADED, MASKED, Entry, Operand, is_constant
+from ptxsplice.provenance.tape import LOADED, MASKED, ORIGIN, Entry, Operand, is_constant
 
 _MASKING_TERM = -1e4  # adding this much or less takes a score out of a softmax
 _UNCOUNTED = ("min", "max", "compare")  # how often these see a value depends on the tiling
@@ -62,6 +62,7 @@ class Visited(NamedTuple):
     constants: Array  # the distinct ones among its operands, but for zero
     time: int
     tape: tuple[int, int]  # its launch and its first cluster
+    exchanged: bool  # an operand came through shared memory or a shuffle
     nodes: Array
     operands: list[Array]  # their nodes, or 0; the first axis is that of `nodes`
 
@@ -74,6 +75,7 @@ class Cone:
     visited: list[Visited] = field(default_factory=list)
     loads: list[tapes.Load] = field(default_factory=list)  # all that the blocks on the way made
     store: Instruction | None = None  # that wrote the value
+    overwritten: bool = False  # other blocks stored it too
     _numbers: dict[Instruction | None, int] = field(default_factory=lambda: {None: _NONE})
 
     def number(self, instruction: Instruction | None) -> int:
@@ -115,10 +117,12 @@ class Walk:
         ones = np.ones(operand.tags.shape, np.int64)
         self._reach(operand, _Flow(ones * 1.0, ones, ones * _NONE), user, len(self._tape.entries))
 
-    def start_in_memory(self, uses: Uses) -> Array:
+    def start_in_memory(self, uses: Uses, overruled: Array) -> Array:
         """At what the tape's blocks left there. Gives how they wrote each; -1 if they did not."""
         written, (addresses, owners) = self._tape.written, uses.bytes()
         places, there = written.find(addresses)
+        if overruled.any():  # by another block's store
+            there &= ~np.isin(owners, owners[there & overruled[places]])
         tags = np.where(there, written.tags[places], 0) if there.any() else 0 * addresses
         runs = (np.diff(owners, prepend=-1) != 0) | (np.diff(tags, prepend=0) != -1)
         firsts = np.flatnonzero(runs)
@@ -202,6 +206,7 @@ class Walk:
         if (shown := ~evaluation.blank[nodes]).any():
             fixed = np.unique(np.concatenate([np.zeros(0), *constants]))
             fixed = fixed[fixed != 0] if entry.operator not in ("bits", "select") else fixed[:0]
+            exchanged = any((each.tags > ORIGIN).any() for each in operands)
             when = time + (self._tape.launch << 32)
             ideals = evaluation.ideal[nodes[shown]]
             tape, below = (
@@ -216,6 +221,7 @@ class Walk:
                     fixed,
                     when,
                     tape,
+                    exchanged,
                     nodes[shown],
                     below,
                 )
@@ -272,7 +278,12 @@ def _through_launches(ideals: Ideals, cone: Cone, uses: Uses, before: int, wide:
         added = np.zeros(own.addresses.size, bool)
         for evaluation in ideals.evaluations(index, ran.spans.writers(own.addresses)):
             walk = Walk(evaluation, cone, wide)
-            added |= walk.start_in_memory(own) == tapes.ADDED
+            ways = walk.start_in_memory(own, ideals.history.overruled(evaluation.tape))
+            added |= ways == tapes.ADDED
+            cone.overwritten |= bool(
+                (ways[ran.write_counts(own.addresses) > 1] == tapes.STORED).any()
+                and not evaluation.tape.atomic
+            )
             cone.store = cone.store or store_of(evaluation.tape, int(own.addresses[0]))[0]
             parts.append(walk.run())
         uses = Uses.joined([*parts, own.where(added)])

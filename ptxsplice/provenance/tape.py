@@ -185,6 +185,11 @@ class Tape:
     def load_numbers(self, tags: Array) -> Array:
         return np.searchsorted(self._load_ends, (tags & LOADED - 1) >> PIECE_SHIFT, side="right")
 
+    @property
+    def atomic(self) -> bool:
+        """Whether any of its stores to global memory is."""
+        return any(store.instruction.operation.atomic for store in self.stores)
+
     def route(self, tag: int) -> Instruction | None:
         return self.routes[(tag >> ROUTE_SHIFT) - 1] if tag >> ROUTE_SHIFT else None
 

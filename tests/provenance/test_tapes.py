@@ -6,6 +6,8 @@ import pytest
 from ptxsplice.plan import open_plan
 from ptxsplice.provenance.history import History
 from ptxsplice.provenance.tape import DATA, LOADED, ORIGIN, is_loaded
+from tests.emulator.generators.forms import FORMS
+from tests.emulator.test_cases import RECORDED
 from tests.support import ROOT, shared, shared_names
 
 CASES = sorted(each.name for each in (ROOT / "tests/cases").iterdir() if each.is_dir())
@@ -61,3 +63,17 @@ def test_calls_copies_and_clusters(name):
 @pytest.mark.parametrize("name", shared_names("hopper"))
 def test_tma_and_clusters(name):
     assert check_tags(shared("hopper", name)) > 0
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in FORMS if n.split()[0] in ("mma", "wmma", "wgmma")][::5]
+)
+def test_matrix_instructions(name):
+    assert check_tags(FORMS[name]()) > 0
+
+
+def test_tensor_copies():
+    names = [
+        name for name in FORMS if name.split()[0] in ("load", "store") and RECORDED[name] != "fault"
+    ]
+    assert sum(check_tags(FORMS[name]()) for name in names[::6]) > 0

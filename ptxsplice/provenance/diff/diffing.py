@@ -196,7 +196,8 @@ def _parting(judgement: Judgement, shared: set[str]) -> Parting:
     if a.cone.store and b.cone.store:
         ours, theirs = (cones.usages(each.history.names, each.cone.inputs) for each in (a, b))
         changes = changes_between(ours, theirs, shared)
-        twin = judgement.twin(number) if any(each.missed.size for each in changes) else None
+        moved = any(each.missed.size and each.added.size for each in changes)
+        twin = judgement.twin(number) if moved else None
         leads, remark = blame.leads(a, b, changes, twin is not None), _remark(changes, element)
         if twin is not None:
             remark = f"that is A's {judgement.a.named.element(twin)}"

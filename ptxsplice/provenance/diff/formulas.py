@@ -62,8 +62,9 @@ def formula_leads(a: Cone, b: Cone, changes: Sequence[Change]) -> Iterator[Lead]
 
 def _ranked(lines: list[_Line]) -> list[_Line]:
     def weight(line: _Line) -> int:
-        first = line is lines[0]
-        return 5 * line.text + 4 * first + 3 * bool(line.constants) + 2 * bool(line.operators)
+        # The parts of a sum that is split over blocks are never shared.
+        first = (line is lines[0]) * (2 if line.first.operator == "product" else 4)
+        return 5 * line.text + first + 3 * bool(line.constants) + 2 * bool(line.operators)
 
     return sorted(lines, key=weight, reverse=True)
 

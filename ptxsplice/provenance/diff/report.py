@@ -141,8 +141,6 @@ class OutputVerdict:
 
     def describe(self, equal: bool) -> str:
         total = self.status.size
-        if self.same == total:
-            return f"{self.name}: all {total:,} elements are the same"
         parts = [f"{self.same:,} of {total:,} elements are the same"]
         parts += [f"{self.rounding:,} differ by rounding"] * bool(self.rounding)
         parts += [f"{self.failing:,} differ by more"] * bool(self.failing)
@@ -199,5 +197,7 @@ class DiffReport:
     def __str__(self) -> str:
         detail = self.fault or self.first
         head = f"{self.verdict}: {detail}" if detail else self.verdict
-        outputs = [each.describe(self.equal) for each in self.outputs]
+        same = [each.name for each in self.outputs if each.same == each.status.size]
+        outputs = [each.describe(self.equal) for each in self.outputs if each.name not in same]
+        outputs += [f"{', '.join(same)}: every element is the same"] * bool(same)
         return "\n".join([head, *outputs, *(f"note: {note}" for note in self.notes)])
