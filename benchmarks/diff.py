@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from diff_kernels import KERNELS, Kernel
+from diff_kernels import KERNELS, LATER_KERNELS, Kernel
 
 import ptxsplice
 from ptxsplice.toolchain import nvrtc
@@ -57,7 +57,7 @@ class Case(NamedTuple):
 
 
 def cases() -> Iterator[Case]:
-    for kernel in KERNELS:
+    for kernel in (*KERNELS, *LATER_KERNELS):
         yield from (Case(kernel, "right", build) for build in range(1, len(kernel.builds)))
         yield from (Case(kernel, "right", 1, *rewrite) for rewrite in kernel.rewrites)
         yield from (Case(kernel, kind, 1, *rest) for kind, *rest in kernel.mistakes)
@@ -130,7 +130,8 @@ def main(root: Path, words: list[str]) -> None:
     for case in chosen:
         result, detail = outcome(case, root, len(chosen) == 1)
         print(f"{result:<11} {case}\n{'':12}{detail[:200]}".rstrip(), flush=True)
-        for kind in (case.kind, "all mistakes")[: 1 + (case.kind != "right")]:
+        group = "later kernels" if any(case.kernel is k for k in LATER_KERNELS) else "first kernels"
+        for kind in (case.kind, "all mistakes", group)[: 1 + 2 * (case.kind != "right")]:
             counts[kind][result] += 1
     for kind, results in sorted(counts.items()):
         print(f"{kind:<14} {results.total():>3}: {dict(results.most_common())}")

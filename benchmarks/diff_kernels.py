@@ -355,4 +355,145 @@ extern "C" __global__ void kernel(const float* x, float* y, int n, float heat) {
     ),
 )
 
+CONVOLUTION = Kernel(
+    "convolution",
+    "triton",
+    """
+def kernel(image, weights, out, H, W, C: tl.constexpr, F: tl.constexpr, B: tl.constexpr):
+    pixel = tl.program_id(0) * B + tl.arange(0, B)[:, None]
+    c, f = tl.arange(0, C), tl.arange(0, F)[None, :]
+    acc = tl.zeros((B, F), tl.float32)
+    for tap in range(9):
+        y, x = pixel // W + tap // 3 - 1, pixel % W + tap % 3 - 1
+        patch = tl.load(image + (y * W + x) * C + c[None, :], (y >= 0) & (y < H) & (x >= 0) & (x < W), 0.0)
+        taps = tl.load(weights + (tap * C + c[:, None]) * F + f)
+        acc = tl.dot(patch, taps, acc)
+    acc = tl.where(acc > 0, acc, acc * 0.1)
+    tl.store(out + pixel * F + f, acc)
+""",
+    {"image": normal(8, 16, 16), "weights": normal(3, 3, 16, 16)}
+    | {"out": zeros(8, 16, 16, dtype=np.float32), "H": 8, "W": 16},
+    [
+        {"grid": (8,), "C": 16, "F": 16, "B": 16, "num_warps": 1, "target": "sm_80"},
+        {"grid": (2,), "C": 16, "F": 16, "B": 64, "num_warps": 4},
+    ],
+    [
+        Mistake("bound", "range(9)", "range(8)"),
+        Mistake("mask", "(x < W)", "(x < W - 1)"),
+        Mistake("mask", "(y >= 0) & (y < H) & (x >= 0)", "(y * W + x >= 0) & (y < H)"),
+        Mistake("transpose", "tap // 3 - 1, pixel % W + tap % 3", "tap % 3 - 1, pixel % W + tap // 3", "patch = "),
+        Mistake("transpose", "(tap * C + c[:, None]) * F + f", "(tap * F + f) * C + c[:, None]"),
+        Mistake("index", "(tap * C + c", "((8 - tap) * C + c"),
+        Mistake("scale", "acc * 0.1", "acc * 0.01"),
+    ],
+    (("tl.where(acc > 0, acc, acc * 0.1)", "tl.maximum(acc, acc / 10)"),),
+)
+
+ROTARY = Kernel(
+    "RMS norm and rotation",
+    "triton",
+    """
+def kernel(x, places, gain, y, D: tl.constexpr, R: tl.constexpr):
+    r, d = tl.program_id(0) * R + tl.arange(0, R)[:, None], tl.arange(0, D // 2)[None, :]
+    low = tl.load(x + r * D + d).to(tl.float32)
+    high = tl.load(x + r * D + d + D // 2).to(tl.float32)
+    norm = tl.rsqrt(tl.sum(low * low + high * high, 1) / D + 1e-6)[:, None]
+    low = low * norm * tl.load(gain + d)
+    high = high * norm * tl.load(gain + d + D // 2)
+    angle = tl.load(places + r) * tl.exp(d * (-9.2103404 / (D // 2)))
+    cos, sin = tl.cos(angle), tl.sin(angle)
+    tl.store(y + r * D + d, (low * cos - high * sin).to(tl.float16))
+    tl.store(y + r * D + d + D // 2, (high * cos + low * sin).to(tl.float16))
+""",
+    {"x": normal(32, 64), "places": np.arange(32, dtype=np.int32) * 7, "gain": normal(64), "y": zeros(32, 64)},
+    [{"grid": (32,), "D": 64, "R": 1, "num_warps": 1}, {"grid": (2,), "D": 64, "R": 16, "num_warps": 4}],
+    [
+        Mistake("formula", "low * cos - high * sin", "low * cos + high * sin"),
+        Mistake("formula", "low * low + high * high", "low * low + low * low"),
+        Mistake("scale", "1) / D + ", "1) / (D // 2) + "),
+        Mistake("scale", "-9.2103404", "-13.122363"),
+        Mistake("index", "gain + d + D // 2", "gain + d"),
+        Mistake("stride", "high = tl.load(x + r * D + d + D // 2)", "high = tl.load(x + r * D + 2 * d + 1)"),
+    ],
+    (
+        ("tl.exp(d * (-9.2103404 / (D // 2)))", "libdevice.pow(10000.0, d * (-2.0 / D))"),
+        ("low * cos - high * sin", "low.to(tl.bfloat16) * cos - high.to(tl.bfloat16) * sin"),
+    ),
+)
+
+BLOCK_SCALED = Kernel(
+    "int4 weights with group scales",
+    "triton",
+    """
+def kernel(x, packed, scales, y, K, M: tl.constexpr, N: tl.constexpr, BK: tl.constexpr):
+    i, j = tl.arange(0, M)[:, None], tl.program_id(0) * N + tl.arange(0, N)[None, :]
+    acc = tl.zeros((M, N), tl.float32)
+    for k0 in range(0, K, BK):
+        k = k0 + tl.arange(0, BK)
+        words = tl.load(packed + k[:, None] // 8 * 64 + j)
+        w = ((words >> (k[:, None] % 8 * 4)) & 15) - 8
+        scale = tl.load(scales + k[:, None] // 32 * 64 + j)
+        left = tl.load(x + i * K + k[None, :])
+        acc = tl.dot(left, w.to(tl.float16) * scale, acc)
+    tl.store(y + i * 64 + j, acc.to(tl.float16))
+""",
+    {"x": normal(16, 128), "packed": _random.integers(0, 2**31, (16, 64)).astype(np.int32)}
+    | {"scales": normal(4, 64), "y": zeros(16, 64), "K": 128},
+    [
+        {"grid": (4,), "M": 16, "N": 16, "BK": 32, "num_warps": 1, "target": "sm_80"},
+        {"grid": (1,), "M": 16, "N": 64, "BK": 64, "num_warps": 4},
+    ],
+    [
+        Mistake("index", "k[:, None] // 32 * 64", "k0 // 32 * 64 + 0 * k[:, None]"),
+        Mistake("formula", "& 15) - 8", "& 15) - 7"),
+        Mistake("formula", "k[:, None] % 8 * 4", "28 - k[:, None] % 8 * 4"),
+        Mistake("stride", "// 8 * 64 + j", "// 8 * 32 + j"),
+    ],
+    (("w.to(tl.float16) * scale", "(w.to(tl.float32) * scale).to(tl.float16)"),),
+)
+
+WMMA = Kernel(
+    "wmma with an epilogue in shared memory",
+    "cuda",
+    """
+#include <mma.h>
+using namespace nvcuda::wmma;
+extern "C" __global__ void kernel(const half* a, const half* b, const float* old, float* c, int n, float beta) {
+  __shared__ float tile[WARPS][16][16];
+  int warp = threadIdx.x / 32, top = 16 * (blockIdx.x * WARPS + warp), left = 16 * blockIdx.y;
+  fragment<accumulator, 16, 16, 16, float> acc;
+  fragment<matrix_a, 16, 16, 16, half, row_major> x;
+  fragment<matrix_b, 16, 16, 16, half, row_major> y;
+  fill_fragment(acc, 0);
+  for (int step = 0; step < n; step += 16) {
+    int k = WARPS == 1 ? step : n - 16 - step;
+    load_matrix_sync(x, a + top * n + k, n);
+    load_matrix_sync(y, b + k * n + left, n);
+    mma_sync(acc, x, y, acc);
+  }
+  store_matrix_sync(&tile[warp][0][0], acc, 16, mem_row_major);
+  __syncwarp();
+  for (int e = threadIdx.x % 32; e < 256; e += 32) {
+    int at = (top + e / 16) * n + left + e % 16;
+    float sum = tile[warp][e / 16][e % 16];
+    c[at] = sum + beta * old[at];
+  }
+}
+""",
+    {"a": normal(64, 64), "b": normal(64, 64), "old": normal(64, 64, dtype=np.float32)}
+    | {"c": zeros(64, 64, dtype=np.float32), "n": 64, "beta": 0.7},
+    [{"grid": (4, 4), "block": (32,), "WARPS": 1}, {"grid": (1, 4), "block": (128,), "WARPS": 4}],
+    [
+        Mistake("transpose", "half, row_major> y", "half, col_major> y", "load_matrix_sync(y"),
+        Mistake("transpose", "mem_row_major", "mem_col_major", "float sum ="),
+        Mistake("stride", "a + top * n + k, n)", "a + top * n + k, 16)"),
+        Mistake("bound", "step < n;", "step < n - 16;"),
+        Mistake("bound", "e < 256;", "e < 224;", "c[at] ="),
+        Mistake("scale", "sum + beta * old[at]", "beta * (sum + old[at])"),
+        Mistake("formula", "fill_fragment(acc, 0)", "fill_fragment(acc, 1)", "mma_sync"),
+    ],
+)
+
+# The rules that choose a line were worked out on the first group, and not on the second.
 KERNELS = [LINEAR, ATTENTION, LAYER_NORM, SPLIT_K, QUANTISED, TILED, SOFTMAX]
+LATER_KERNELS = [CONVOLUTION, ROTARY, BLOCK_SCALED, WMMA]

@@ -146,7 +146,8 @@ def _as_cuda(folder: Path, name: str, text: str, backend: str, model: str | None
         write_text(source := Path(scratch, f"{name}.cu"), text)
         write_text(Path(scratch, FILE_NAME), support_header())
         cut = replace(recipe.cuts[0], callee=source, arch=None, name=name)
-        return verify(replace(recipe, cuts=[cut], dialect="ptx"), backend=backend, model=model)
+        found = verify(replace(recipe, cuts=[cut], dialect="ptx"), backend=backend, model=model)
+    return replace(found, recipe=recipe)
 
 
 def lift_kernel(
