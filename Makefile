@@ -15,6 +15,7 @@ lint: $(VENV)/.develops
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/import_circles.py
 
 dist: $(VENV)/.develops
 	$(BIN)/python -m build

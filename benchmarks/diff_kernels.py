@@ -365,7 +365,8 @@ def kernel(image, weights, out, H, W, C: tl.constexpr, F: tl.constexpr, B: tl.co
     acc = tl.zeros((B, F), tl.float32)
     for tap in range(9):
         y, x = pixel // W + tap // 3 - 1, pixel % W + tap % 3 - 1
-        patch = tl.load(image + (y * W + x) * C + c[None, :], (y >= 0) & (y < H) & (x >= 0) & (x < W), 0.0)
+        inside = (y >= 0) & (y < H) & (x >= 0) & (x < W)
+        patch = tl.load(image + (y * W + x) * C + c[None, :], inside, 0.0)
         taps = tl.load(weights + (tap * C + c[:, None]) * F + f)
         acc = tl.dot(patch, taps, acc)
     acc = tl.where(acc > 0, acc, acc * 0.1)
@@ -379,9 +380,14 @@ def kernel(image, weights, out, H, W, C: tl.constexpr, F: tl.constexpr, B: tl.co
     ],
     [
         Mistake("bound", "range(9)", "range(8)"),
-        Mistake("mask", "(x < W)", "(x < W - 1)"),
-        Mistake("mask", "(y >= 0) & (y < H) & (x >= 0)", "(y * W + x >= 0) & (y < H)"),
-        Mistake("transpose", "tap // 3 - 1, pixel % W + tap % 3", "tap % 3 - 1, pixel % W + tap // 3", "patch = "),
+        Mistake("mask", "(x < W)", "(x < W - 1)", "patch = "),
+        Mistake("mask", "(y >= 0) & (y < H) & (x >= 0)", "(y * W + x >= 0) & (y < H)", "patch = "),
+        Mistake(
+            "transpose",
+            "tap // 3 - 1, pixel % W + tap % 3",
+            "tap % 3 - 1, pixel % W + tap // 3",
+            "patch = ",
+        ),
         Mistake("transpose", "(tap * C + c[:, None]) * F + f", "(tap * F + f) * C + c[:, None]"),
         Mistake("index", "(tap * C + c", "((8 - tap) * C + c"),
         Mistake("scale", "acc * 0.1", "acc * 0.01"),
@@ -405,15 +411,27 @@ def kernel(x, places, gain, y, D: tl.constexpr, R: tl.constexpr):
     tl.store(y + r * D + d, (low * cos - high * sin).to(tl.float16))
     tl.store(y + r * D + d + D // 2, (high * cos + low * sin).to(tl.float16))
 """,
-    {"x": normal(32, 64), "places": np.arange(32, dtype=np.int32) * 7, "gain": normal(64), "y": zeros(32, 64)},
-    [{"grid": (32,), "D": 64, "R": 1, "num_warps": 1}, {"grid": (2,), "D": 64, "R": 16, "num_warps": 4}],
+    {
+        "x": normal(32, 64),
+        "places": np.arange(32, dtype=np.int32) * 7,
+        "gain": normal(64),
+        "y": zeros(32, 64),
+    },
+    [
+        {"grid": (32,), "D": 64, "R": 1, "num_warps": 1},
+        {"grid": (2,), "D": 64, "R": 16, "num_warps": 4},
+    ],
     [
         Mistake("formula", "low * cos - high * sin", "low * cos + high * sin"),
         Mistake("formula", "low * low + high * high", "low * low + low * low"),
         Mistake("scale", "1) / D + ", "1) / (D // 2) + "),
         Mistake("scale", "-9.2103404", "-13.122363"),
         Mistake("index", "gain + d + D // 2", "gain + d"),
-        Mistake("stride", "high = tl.load(x + r * D + d + D // 2)", "high = tl.load(x + r * D + 2 * d + 1)"),
+        Mistake(
+            "stride",
+            "high = tl.load(x + r * D + d + D // 2)",
+            "high = tl.load(x + r * D + 2 * d + 1)",
+        ),
     ],
     (
         ("tl.exp(d * (-9.2103404 / (D // 2)))", "libdevice.pow(10000.0, d * (-2.0 / D))"),
@@ -458,7 +476,8 @@ WMMA = Kernel(
     """
 #include <mma.h>
 using namespace nvcuda::wmma;
-extern "C" __global__ void kernel(const half* a, const half* b, const float* old, float* c, int n, float beta) {
+extern "C" __global__ void kernel(const half* a, const half* b, const float* old,
+                                  float* c, int n, float beta) {
   __shared__ float tile[WARPS][16][16];
   int warp = threadIdx.x / 32, top = 16 * (blockIdx.x * WARPS + warp), left = 16 * blockIdx.y;
   fragment<accumulator, 16, 16, 16, float> acc;

@@ -10,10 +10,9 @@ from ptxsplice.analysis.cfg import Cfg, Loop
 from ptxsplice.analysis.conditions import Comparison, comparison, guard_on_edge
 from ptxsplice.analysis.intervals import Interval
 from ptxsplice.analysis.ranges import Ranges
-from ptxsplice.analysis.reaching import Reaching, Value
+from ptxsplice.analysis.reaching import Reaching, RegisterValue
 from ptxsplice.analysis.shape import BlockShape
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Address, Register, Variable
+from ptxsplice.ir.model import Address, Function, Instruction, Register, Variable
 from ptxsplice.isa.matrix import wmma_transfer
 
 _ELEMENTWISE = frozenset({"ld", "ldu", "st", "atom", "red"})
@@ -89,7 +88,7 @@ class Addresses:
             return iv.exactly(0)._replace(base=term)
         if isinstance(term, Loop) and (passes := self.passes(term)):
             return iv.interval(0, passes[0] - 1)
-        if isinstance(term, Value) and term.register.bits >= 32:
+        if isinstance(term, RegisterValue) and term.register.bits >= 32:
             return self.ranges.of_value(term)
         return self.forms.index_bounds(term)
 

@@ -13,13 +13,14 @@ from ptxsplice.analysis import intervals as iv
 from ptxsplice.analysis.cfg import Cfg, Loop
 from ptxsplice.analysis.fields import Field
 from ptxsplice.analysis.intervals import Interval
-from ptxsplice.analysis.reaching import Reaching, Value
+from ptxsplice.analysis.reaching import Reaching, RegisterValue
 from ptxsplice.analysis.shape import BlockShape
 from ptxsplice.ir.meaning import meaning
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import (
+from ptxsplice.ir.model import (
     Address,
+    Function,
     Immediate,
+    Instruction,
     Operand,
     Register,
     Special,
@@ -50,11 +51,11 @@ class Parameter(NamedTuple):
 class Rest(NamedTuple):
     """The part of a value that is no sum of the other terms."""
 
-    value: Value
+    value: RegisterValue
 
 
 # A Variable stands for its address; a Loop for the passes completed since it was entered.
-Term: TypeAlias = Parameter | Variable | Special | Field | Loop | Value | Rest
+Term: TypeAlias = Parameter | Variable | Special | Field | Loop | RegisterValue | Rest
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +130,7 @@ def term_name(term: Term) -> str:
             return str(term)
         case Loop():
             return "pass" if term.depth == 1 else f"pass{term.depth}"
-        case Value():
+        case RegisterValue():
             return term.register.name
         case Rest():
             return "..."
@@ -137,7 +138,7 @@ def term_name(term: Term) -> str:
 
 
 def _reading_order(item: tuple[Term, int]) -> tuple[int, int]:
-    kinds = (Variable, Special, Field, Loop, Parameter, Value, Rest)
+    kinds = (Variable, Special, Field, Loop, Parameter, RegisterValue, Rest)
     return kinds.index(type(item[0])), abs(item[1])
 
 
@@ -154,7 +155,7 @@ def _common(forms: list[Affine], rest: Rest) -> Affine:
     return Affine(0, {**shared, rest: 1}) if shared else _just(rest.value)
 
 
-def _bounded(form: Affine, value: Value) -> Affine:
+def _bounded(form: Affine, value: RegisterValue) -> Affine:
     """Keep sums short, so that a long chain of additions costs no more than its length."""
     if len(form.terms) <= _MOST_TERMS:
         return form
@@ -165,12 +166,12 @@ def _bounded(form: Affine, value: Value) -> Affine:
 class _Expansion(NamedTuple):
     """A loop-carried value in terms of counters, as far out as a loop (None: all the way)."""
 
-    value: Value
+    value: RegisterValue
     within: Loop | None
 
 
 # A computation that yields what it needs to know and is sent the answer: recursion with no stack.
-_Task: TypeAlias = Generator[Value | _Expansion, Affine, Affine]
+_Task: TypeAlias = Generator[RegisterValue | _Expansion, Affine, Affine]
 
 
 class Forms:
@@ -180,7 +181,7 @@ class Forms:
     def __init__(self, function: Function, cfg: Cfg, reaching: Reaching, shape: BlockShape) -> None:
         self._cfg, self._reaching, self._shape = cfg, reaching, shape
         self._params = {variable: number for number, variable in enumerate(function.params)}
-        self._known: dict[Value | _Expansion, Affine] = {}
+        self._known: dict[RegisterValue | _Expansion, Affine] = {}
 
     def at(self, index: int, operand: Operand) -> Affine | None:
         """An operand just before an instruction; None unless it is an integer or an address."""
@@ -188,7 +189,7 @@ class Forms:
             return None
         return self._run(self._expanded_operand(index, operand))
 
-    def of_value(self, value: Value) -> Affine:
+    def of_value(self, value: RegisterValue) -> Affine:
         return self._run(self._expanded_value(value))
 
     def index_bounds(self, term: Term) -> Interval | None:
@@ -198,7 +199,7 @@ class Forms:
         return term.bounds if isinstance(term, Field) else None
 
     def _run(self, task: _Task) -> Affine:
-        stack: list[tuple[Value | _Expansion | None, _Task]] = [(None, task)]
+        stack: list[tuple[RegisterValue | _Expansion | None, _Task]] = [(None, task)]
         answer: Affine | None = None
         while True:
             key, task = stack[-1]
@@ -213,16 +214,21 @@ class Forms:
                 continue
             if (answer := self._known.get(need)) is None:
                 # Until it is known, a value is itself: true, should anything come round to it.
-                self._known[need] = _just(need if isinstance(need, Value) else need.value)
+                self._known[need] = _just(need if isinstance(need, RegisterValue) else need.value)
                 stack.append(
-                    (need, self._local(need) if isinstance(need, Value) else self._expand(need))
+                    (
+                        need,
+                        self._local(need)
+                        if isinstance(need, RegisterValue)
+                        else self._expand(need),
+                    )
                 )
 
     def _expanded_operand(self, index: int, operand: Operand) -> _Task:
         form = yield from self._operand(index, operand)
         return (yield from self._substituted(form, None))
 
-    def _expanded_value(self, value: Value) -> _Task:
+    def _expanded_value(self, value: RegisterValue) -> _Task:
         return (yield from self._substituted((yield value), None))
 
     def _operand(self, index: int, operand: Operand | Variable | None) -> _Task:
@@ -240,13 +246,13 @@ class Forms:
         return Affine()
 
     def _loop_carrying(self, term: Term) -> Loop | None:
-        if isinstance(term, Value) and term.join is not None:
+        if isinstance(term, RegisterValue) and term.join is not None:
             loop = self._cfg.loop_of(term.join)
             if loop is not None and term.join in loop.entries:
                 return loop
         return None
 
-    def _local(self, value: Value) -> _Task:
+    def _local(self, value: RegisterValue) -> _Task:
         instruction = value.instruction
         if self._loop_carrying(value) or (instruction is None and value.join is None):
             return _just(value)
@@ -259,7 +265,7 @@ class Forms:
             forms.append((yield older))
         return _bounded(_common(forms, Rest(value)), value)
 
-    def _result(self, instruction: Instruction, value: Value) -> _Task:
+    def _result(self, instruction: Instruction, value: RegisterValue) -> _Task:
         operation, operands = instruction.operation, instruction.operands
         if operation.name == "ld" and operation.space == "param":
             return (yield from self._parameter(instruction, value, operation.type.bits))
@@ -276,7 +282,7 @@ class Forms:
         form = yield from self._summed(instruction.index, root, value)
         return _just(value) if list(form.terms) == [Rest(value)] else form
 
-    def _summed(self, index: int, node: Expression, value: Value) -> _Task:
+    def _summed(self, index: int, node: Expression, value: RegisterValue) -> _Task:
         """A node of the expression that gives `value`; with that as a term if it is no sum."""
         if isinstance(node, Constant):
             return Affine(signed(node.value, node.bits))
@@ -323,7 +329,7 @@ class Forms:
         bounds = form.bounds(lambda term: self.index_bounds(term) or iv.anything(32))
         return iv.view(bounds or iv.anything(32), 32, False).ones
 
-    def _parameter(self, load: Instruction, value: Value, bits: int) -> _Task:
+    def _parameter(self, load: Instruction, value: RegisterValue, bits: int) -> _Task:
         if len(load.operands) != 2 or not _is_integer(load.operands[1]):
             return _just(value)
         address = yield from self._operand(load.index, load.operands[1])
@@ -345,7 +351,7 @@ class Forms:
         for term, factor in list(form.terms.items()):
             loop = self._loop_carrying(term)
             if loop and (within is None or (loop is not within and loop.header in within.blocks)):
-                assert isinstance(term, Value)
+                assert isinstance(term, RegisterValue)
                 expansion = yield _Expansion(term, within)
                 form = form.plus(_just(term), -factor).plus(expansion, factor)
         return form
@@ -397,7 +403,7 @@ def _is_summable(node: Expression) -> bool:
     return (bitwise or node.primitive in _LINEAR) and all(map(_is_summable, node.arguments))
 
 
-def _linear(node: Apply, forms: list[Affine], value: Value) -> Affine:
+def _linear(node: Apply, forms: list[Affine], value: RegisterValue) -> Affine:
     a, b = forms[0], forms[-1]
     match node.primitive:
         case "add" | "sub":

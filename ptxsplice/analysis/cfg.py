@@ -9,8 +9,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from ptxsplice.analysis.graphs import DominatorTree, strong_components
-from ptxsplice.ir.model import Body, Instruction
-from ptxsplice.ir.operands import Label, leaves
+from ptxsplice.ir.model import Body, Instruction, Label, leaves
 from ptxsplice.source import PtxspliceError
 
 JUMPS = frozenset({"bra", "brx"})

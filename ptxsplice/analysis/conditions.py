@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ptxsplice.analysis.cfg import Block, Cfg
-from ptxsplice.analysis.reaching import Reaching, Value
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Not, Operand, Register
+from ptxsplice.analysis.reaching import Reaching, RegisterValue
+from ptxsplice.ir.model import Instruction, Not, Operand, Register
 from ptxsplice.isa import integers
 from ptxsplice.isa.expressions import constant
 
@@ -37,7 +36,7 @@ class Comparison(NamedTuple):
         return integers.compare(a, self.relation, b, self.signed) == constant(1, 1)
 
 
-def comparison(predicate: Value) -> Comparison | None:
+def comparison(predicate: RegisterValue) -> Comparison | None:
     """What a predicate's truth means, if a plain integer `setp` wrote it."""
     test = predicate.instruction
     if test is None or test.guard or not isinstance(test.operands[0], Register):
@@ -57,7 +56,7 @@ def truth(reaching: Reaching, index: int, predicate: Operand) -> bool | None:
     if (literal := reaching.literal(index, predicate)) is not None:
         return literal != 0
     origin = reaching.origin(index, predicate)
-    test = comparison(origin) if isinstance(origin, Value) else None
+    test = comparison(origin) if isinstance(origin, RegisterValue) else None
     if test is None:
         return None
     a, b = (reaching.literal(test.at, side) for side in (test.left, test.right))

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from ptxsplice.analysis.reaching import Reaching, Value
+from ptxsplice.analysis.reaching import Reaching, RegisterValue
 from ptxsplice.ir.meaning import meaning, source
-from ptxsplice.ir.operands import Address, Register
+from ptxsplice.ir.model import Address, Register
 from ptxsplice.isa.expressions import Expression, Leaf, apply, constant, substitute
 
 _DEEPEST = 100  # instructions; a value further back stays a leaf
 
 
 class Expansions:
-    """A leaf's source is a Special, a Variable, or a Value that no one integer instruction gives.
+    """A leaf's source is a Special, a Variable, or a RegisterValue that no one integer instruction gives.
 
     A variable stands for its address in whichever space is asked for: `cvta` changes nothing.
     """
 
     def __init__(self, reaching: Reaching) -> None:
         self._reaching = reaching
-        self._known: dict[Value, Expression] = {}
+        self._known: dict[RegisterValue, Expression] = {}
 
     def address(self, index: int, address: Address) -> Expression:
         """Where an instruction's address operand points."""
@@ -39,7 +39,7 @@ class Expansions:
 
         return substitute(local, expanded)
 
-    def _of_value(self, value: Value, depth: int) -> Expression:
+    def _of_value(self, value: RegisterValue, depth: int) -> Expression:
         writer, local = value.instruction, None
         if writer is not None and writer.guard is None and depth <= _DEEPEST:
             if writer.operation.name == "cvta":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ptxsplice.analysis import intervals as iv
 from ptxsplice.analysis.intervals import Interval
-from ptxsplice.ir.operands import Special
+from ptxsplice.ir.model import Special
 from ptxsplice.isa.expressions import Apply, Constant, Expression, Leaf, constant, signed
 
 SIGNS = {

@@ -12,8 +12,7 @@ from ptxsplice.analysis.liveness import Liveness
 from ptxsplice.analysis.reaching import Reaching
 from ptxsplice.analysis.shape import BlockShape
 from ptxsplice.ir.effects import Effects, effects
-from ptxsplice.ir.model import Function
-from ptxsplice.ir.operands import Register, Variable
+from ptxsplice.ir.model import Function, Register, Variable
 
 if TYPE_CHECKING:
     from ptxsplice.analysis.addresses import Addresses

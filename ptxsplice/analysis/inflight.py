@@ -9,8 +9,7 @@ from functools import cached_property
 from itertools import groupby
 
 from ptxsplice.analysis.cfg import Block, Cfg
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate
+from ptxsplice.ir.model import Immediate, Instruction
 
 # For each wgmma, the fewest commits that may have passed since it was issued.
 _Ages = dict[Instruction, int]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ptxsplice.ir.operands import Variable
+from ptxsplice.ir.model import Variable
 from ptxsplice.isa import expressions
 from ptxsplice.isa.expressions import Apply, Expression, Leaf
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from ptxsplice.analysis.cfg import Block, Cfg
 from ptxsplice.ir.effects import Effects
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Register
 
 
 class RegisterSets:

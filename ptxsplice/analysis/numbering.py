@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable
 from functools import cached_property
 
 from ptxsplice.analysis.flow import Flow
-from ptxsplice.analysis.reaching import Value
-from ptxsplice.ir.operands import Address, Operand, Register, Vector
+from ptxsplice.analysis.reaching import RegisterValue
+from ptxsplice.ir.model import Address, Operand, Register, Vector
 
 _DEPTH = 10
 
@@ -34,7 +34,7 @@ class Numbering:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._numbers: dict[Hashable, int] = {}
-        self._known: dict[tuple[Value, int], int] = {}
+        self._known: dict[tuple[RegisterValue, int], int] = {}
 
     def exact(self, index: int, operand: Operand) -> int:
         """Equal only for the same registers holding the same values."""
@@ -63,24 +63,24 @@ class Numbering:
     def _intern(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
 
-    def _of_value(self, value: Value, depth: int) -> int:
+    def _of_value(self, value: RegisterValue, depth: int) -> int:
         if (value, depth) not in self._known:
             source = self._flow.reaching.original(value)
-            if isinstance(source, Value):
+            if isinstance(source, RegisterValue):
                 self._known[value, depth] = self._intern(self._key(source, depth))
             else:
                 self._known[value, depth] = self.number(0, source)
         return self._known[value, depth]
 
-    def _key(self, value: Value, depth: int) -> Hashable:
+    def _key(self, value: RegisterValue, depth: int) -> Hashable:
         instruction = value.instruction
         if instruction is None or instruction.guard is not None or depth == 0:
             return value
         index = instruction.index
-        _, writes, info = self._flow.effects[index]
-        if info.loads and not info.stores:
+        _, writes, operation = self._flow.effects[index]
+        if operation.loads and not operation.stores:
             epoch = bisect_left(self._memory_changes, index)
-        elif info.pure and not info.reads_carry and not info.accumulates:
+        elif operation.pure and not operation.reads_carry and not operation.accumulates:
             epoch = 0
         else:
             return value
@@ -92,6 +92,6 @@ class Numbering:
     def _memory_changes(self) -> list[int]:
         return [
             index
-            for index, (_, _, info) in enumerate(self._flow.effects)
-            if info.stores or info.sync in ("barrier", "cluster", "mbarrier")
+            for index, (_, _, operation) in enumerate(self._flow.effects)
+            if operation.stores or operation.sync in ("barrier", "cluster", "mbarrier")
         ]

@@ -9,11 +9,19 @@ from ptxsplice.analysis.cfg import Block, Cfg
 from ptxsplice.analysis.conditions import Comparison, comparison, guard_on_edge
 from ptxsplice.analysis.graphs import strong_components
 from ptxsplice.analysis.intervals import Interval
-from ptxsplice.analysis.reaching import Reaching, Value
+from ptxsplice.analysis.reaching import Reaching, RegisterValue
 from ptxsplice.analysis.shape import BlockShape
 from ptxsplice.ir.meaning import meaning
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Operand, Register, Special, Symbol, Variable, leaves
+from ptxsplice.ir.model import (
+    Immediate,
+    Instruction,
+    Operand,
+    Register,
+    Special,
+    Symbol,
+    Variable,
+    leaves,
+)
 from ptxsplice.isa.expressions import Expression, Leaf
 
 _PATIENCE = 10  # rounds before a growing bound is widened: enough for a pipeline's stage counter
@@ -29,10 +37,10 @@ class _Unready(Exception):
 class Ranges:
     def __init__(self, cfg: Cfg, reaching: Reaching, shape: BlockShape) -> None:
         self._cfg, self._reaching, self._shape = cfg, reaching, shape
-        self._known: dict[Value, Interval] = {}
+        self._known: dict[RegisterValue, Interval] = {}
         self._meanings: dict[Instruction, dict[Register, Expression]] = {}
         self._facts: dict[Block, list[Comparison]] = {}
-        self._lookup: Callable[[Value], Interval] = self.of_value
+        self._lookup: Callable[[RegisterValue], Interval] = self.of_value
 
     def at(self, index: int, operand: Operand) -> Interval:
         """An operand as an instruction reads it, where its guard and the branches above hold."""
@@ -42,7 +50,7 @@ class Ranges:
             facts = facts + self._told(index, instruction.guard, not instruction.negated)
         return self._operand(index, operand, facts)
 
-    def of_value(self, value: Value) -> Interval:
+    def of_value(self, value: RegisterValue) -> Interval:
         if value not in self._known:
             values, needs = self._slice(value)
             self._lookup = self._current
@@ -54,12 +62,12 @@ class Ranges:
             self._lookup = self.of_value
         return self._known[value]
 
-    def _slice(self, root: Value) -> tuple[list[Value], list[list[int]]]:
+    def _slice(self, root: RegisterValue) -> tuple[list[RegisterValue], list[list[int]]]:
         """The unsolved values that one depends on, found by evaluating with nothing known."""
         values, numbers = [root], {root: 0}
         needs: list[list[int]] = []
 
-        def note(value: Value) -> Interval:
+        def note(value: RegisterValue) -> Interval:
             if value not in self._known:
                 if value not in numbers:
                     numbers[value] = len(values)
@@ -73,17 +81,17 @@ class Ranges:
             self._evaluate(value)
         return values, needs
 
-    def _current(self, value: Value) -> Interval:
+    def _current(self, value: RegisterValue) -> Interval:
         if value not in self._known:
             raise _Unready
         return self._known[value]
 
-    def _place(self, value: Value) -> int:
+    def _place(self, value: RegisterValue) -> int:
         if value.instruction is not None:
             return 2 * self._cfg.position[value.instruction.index] + 1
         return 2 * self._cfg.position[value.join.first] if value.join else -1
 
-    def _solve(self, cycle: list[Value]) -> None:
+    def _solve(self, cycle: list[RegisterValue]) -> None:
         """Grow the intervals until they hold themselves, then shrink what widening overshot."""
         known = self._known
         for round_ in range(_ROUNDS):
@@ -106,7 +114,7 @@ class Ranges:
         for value in cycle * 2:
             known[value] = self._evaluate(value)
 
-    def _evaluate(self, value: Value) -> Interval:
+    def _evaluate(self, value: RegisterValue) -> Interval:
         bits = value.register.bits
         result = None
         for part in self._parts(value):
@@ -116,7 +124,7 @@ class Ranges:
             raise _Unready
         return result
 
-    def _parts(self, value: Value) -> Iterator[Interval]:
+    def _parts(self, value: RegisterValue) -> Iterator[Interval]:
         inputs = self._reaching.inputs(value)
         if value.join is not None:
             sources = filter(self._cfg.reachable, value.join.predecessors)
@@ -187,7 +195,7 @@ class Ranges:
             return iv.exactly(operand.offset)._replace(base=operand.target)
         return iv.anything(128)
 
-    def _narrowed(self, value: Value, facts: list[Comparison]) -> Interval:
+    def _narrowed(self, value: RegisterValue, facts: list[Comparison]) -> Interval:
         found = self._lookup(value)
         for fact in facts:
             if fact.right is value.register:

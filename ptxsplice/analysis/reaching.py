@@ -1,6 +1,6 @@
 """Reaching definitions, as single-assignment values that are worked out on demand.
 
-Every read sees exactly one Value: a write, a merge of values where paths join, or what the register
+Every read sees exactly one value: a write, a merge of values where paths join, or what the register
 held on entry. That keeps use-def and def-use linear in size where lists of definitions are not.
 """
 
@@ -14,14 +14,13 @@ from typing import NamedTuple, TypeVar
 
 from ptxsplice.analysis.cfg import Block, Cfg
 from ptxsplice.ir.effects import Effects
-from ptxsplice.ir.model import Body, Instruction
-from ptxsplice.ir.operands import Immediate, Operand, Register, Vector
+from ptxsplice.ir.model import Body, Immediate, Instruction, Operand, Register, Vector
 
 T = TypeVar("T")
 
 
 @dataclass(eq=False, slots=True, repr=False)
-class Value:
+class RegisterValue:
     """What a register holds after a write, at the top of a join, or (neither) on entry."""
 
     register: Register
@@ -43,7 +42,7 @@ class Definitions(NamedTuple):
 class _Tops(NamedTuple):
     """One register's joins, and the block whose end decides it in each stretch of the tree."""
 
-    joins: dict[int, Value]
+    joins: dict[int, RegisterValue]
     starts: list[int]  # in the dominator tree's numbering
     owners: list[int]  # block indices; -1 for the entry value
 
@@ -58,13 +57,13 @@ class Reaching:
         for index, effect in enumerate(effects):
             for register in effect.writes:
                 self._writes[register.index].append(index)
-        self._written: dict[tuple[int, Register], Value] = {}
-        self._sole: dict[Register, Value] = {}  # of registers that are written once
-        self._initial: dict[Register, Value] = {}
+        self._written: dict[tuple[int, Register], RegisterValue] = {}
+        self._sole: dict[Register, RegisterValue] = {}  # of registers that are written once
+        self._initial: dict[Register, RegisterValue] = {}
         self._tops: dict[Register, _Tops] = {}
-        self._inputs: dict[Value, tuple[Value, ...]] = {}
-        self._originals: dict[Value, Value | Operand] = {}
-        self._consumers: dict[Register, dict[Value, list[Instruction | Value]]] = {}
+        self._inputs: dict[RegisterValue, tuple[RegisterValue, ...]] = {}
+        self._originals: dict[RegisterValue, RegisterValue | Operand] = {}
+        self._consumers: dict[Register, dict[RegisterValue, list[Instruction | RegisterValue]]] = {}
 
     def writes(self, register: Register) -> list[int]:
         """The indices of all the instructions that write a register."""
@@ -86,7 +85,7 @@ class Reaching:
         """Use-def: the writes of a register that may reach the point just before an instruction."""
         return self.definitions_of([self.before(index, register)])
 
-    def definitions_of(self, values: Sequence[Value]) -> Definitions:
+    def definitions_of(self, values: Sequence[RegisterValue]) -> Definitions:
         """The writes behind some values of one register."""
         found, from_entry = [], False
         for value in _closure(values, self.inputs):
@@ -101,23 +100,25 @@ class Reaching:
     def uses(self, index: int, register: Register) -> list[Instruction]:
         """Def-use: the instructions that may read what an instruction writes to a register."""
 
-        def merges(value: Value) -> list[Value]:
-            return [c for c in self.consumers(value) if isinstance(c, Value)]
+        def merges(value: RegisterValue) -> list[RegisterValue]:
+            return [c for c in self.consumers(value) if isinstance(c, RegisterValue)]
 
         values = _closure([self.written(index, register)], merges)
         found = {c for v in values for c in self.consumers(v) if isinstance(c, Instruction)}
         return sorted(found, key=lambda instruction: instruction.index)
 
-    def written(self, index: int, register: Register) -> Value:
+    def written(self, index: int, register: Register) -> RegisterValue:
         """The value that an instruction leaves in one of its destinations."""
         value = self._written.get((index, register))
         if value is None:
-            value = self._written[index, register] = Value(register, self._cfg.instructions[index])
+            value = self._written[index, register] = RegisterValue(
+                register, self._cfg.instructions[index]
+            )
             if len(self._writes[register.index]) == 1:
                 self._sole[register] = value
         return value
 
-    def before(self, index: int, register: Register) -> Value:
+    def before(self, index: int, register: Register) -> RegisterValue:
         """The value of a register just before an instruction."""
         block = self._cfg.block_at[index]
         value = self._sole.get(register)
@@ -125,10 +126,10 @@ class Reaching:
             return value  # by far the commonest case
         return self._within(block, index, register)
 
-    def at_end(self, block: Block, register: Register) -> Value:
+    def at_end(self, block: Block, register: Register) -> RegisterValue:
         return self._within(block, block.stop, register)
 
-    def inputs(self, value: Value) -> tuple[Value, ...]:
+    def inputs(self, value: RegisterValue) -> tuple[RegisterValue, ...]:
         """The older values of the same register that this one may equal: one for each reachable
         predecessor of a join, and the one that a guarded write may leave alone."""
         if (instruction := value.instruction) is not None:
@@ -141,11 +142,11 @@ class Reaching:
             self._inputs[value] = tuple(self.at_end(block, value.register) for block in sources)
         return self._inputs[value]
 
-    def original(self, value: Value) -> Value | Operand:
+    def original(self, value: RegisterValue) -> RegisterValue | Operand:
         """The value, or the operand that is no register, of which this is a plain `mov` copy."""
         copies = []
-        found: Value | Operand = value
-        while isinstance(found, Value) and (mov := found.instruction) and _is_copy(mov):
+        found: RegisterValue | Operand = value
+        while isinstance(found, RegisterValue) and (mov := found.instruction) and _is_copy(mov):
             if found in self._originals:
                 found = self._originals[found]
                 break
@@ -155,7 +156,7 @@ class Reaching:
         self._originals.update(dict.fromkeys(copies, found))
         return found
 
-    def origin(self, index: int, operand: Operand) -> Value | Operand:
+    def origin(self, index: int, operand: Operand) -> RegisterValue | Operand:
         """The `original` of an operand just before an instruction."""
         return (
             self.original(self.before(index, operand)) if isinstance(operand, Register) else operand
@@ -166,14 +167,14 @@ class Reaching:
         origin = self.origin(index, operand)
         return origin.value if isinstance(origin, Immediate) and origin.kind == "int" else None
 
-    def consumers(self, value: Value) -> Sequence[Instruction | Value]:
+    def consumers(self, value: RegisterValue) -> Sequence[Instruction | RegisterValue]:
         """The instructions that read exactly this value, and the merges that pass it on to some
         read."""
         register = value.register
         if register not in self._consumers:
-            found: dict[Value, list[Instruction | Value]] = {}
+            found: dict[RegisterValue, list[Instruction | RegisterValue]] = {}
             instructions = self._cfg.instructions
-            work: list[tuple[Value, Instruction | Value]] = [
+            work: list[tuple[RegisterValue, Instruction | RegisterValue]] = [
                 (self.before(index, register), instructions[index])
                 for index in dict.fromkeys(self.reads(register))
             ]
@@ -185,7 +186,7 @@ class Reaching:
             self._consumers[register] = found
         return self._consumers[register].get(value, ())
 
-    def _within(self, block: Block, index: int, register: Register) -> Value:
+    def _within(self, block: Block, index: int, register: Register) -> RegisterValue:
         writes = self._writes[register.index]
         earlier = bisect_left(writes, index)
         if earlier and writes[earlier - 1] >= block.first:
@@ -203,17 +204,17 @@ class Reaching:
             owner = tops.owners[bisect_right(tops.starts, above) - 1]
             if owner >= 0:
                 return self.at_end(cfg.blocks[owner], register)  # a write or a join: one step
-        return self._initial.setdefault(register, Value(register))
+        return self._initial.setdefault(register, RegisterValue(register))
 
     def _place_joins(self, register: Register) -> _Tops:
         cfg, tree = self._cfg, self._cfg.dominators
         homes = {cfg.block_at[index].index for index in self._writes[register.index]}
-        joins: dict[int, Value] = {}
+        joins: dict[int, RegisterValue] = {}
         work = list(homes)
         for home in work:
             for join in cfg.frontiers[home]:
                 if join not in joins:
-                    joins[join] = Value(register, join=cfg.blocks[join])
+                    joins[join] = RegisterValue(register, join=cfg.blocks[join])
                     work.append(join)
         starts, owners, nest = [0], [-1], [-1]
 

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 from ptxsplice.analysis.cfg import Block, Cfg
 from ptxsplice.analysis.conditions import comparison
-from ptxsplice.analysis.reaching import Reaching, Value
+from ptxsplice.analysis.reaching import Reaching, RegisterValue
 from ptxsplice.analysis.shape import BlockShape
 from ptxsplice.ir.effects import Effects
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Register, Special, Variable, leaves
+from ptxsplice.ir.model import Function, Instruction, Register, Special, Variable, leaves
 
 _PER_BLOCK = frozenset(
     {"%ntid", "%ctaid", "%nctaid", "%gridid", "%nwarpid", "%nsmid", "%dynamic_smem_size"}
@@ -41,9 +40,11 @@ class Uniformity:
     ) -> None:
         self._cfg, self._effects, self._reaching, self._shape = cfg, effects, reaching, shape
         self._function, self._whole_block = function, whole_block
-        self._varying: set[Value | Instruction] = set()  # values, and branches that may split
-        self._dependents: dict[Value | Block, list[Value | Instruction]] = {}
-        self._seen: set[Value | Instruction] = set()
+        self._varying: set[RegisterValue | Instruction] = (
+            set()
+        )  # values, and branches that may split
+        self._dependents: dict[RegisterValue | Block, list[RegisterValue | Instruction]] = {}
+        self._seen: set[RegisterValue | Instruction] = set()
         self._split: dict[Block, tuple[Instruction, Block]] = {}  # by which branch, until where
         for block in cfg.blocks:
             if len(block.successors) > 1 and cfg.reachable(block) and (last := cfg.last(block)):
@@ -64,7 +65,7 @@ class Uniformity:
         split = self._split.get(self._cfg.block_at[index])
         return split[0] if split else None
 
-    def _explore(self, root: Value | Instruction) -> None:
+    def _explore(self, root: RegisterValue | Instruction) -> None:
         if root in self._seen:
             return
         self._seen.add(root)
@@ -76,14 +77,14 @@ class Uniformity:
                 continue
             for need in needs:
                 self._dependents.setdefault(need, []).append(node)
-                if isinstance(need, Value) and need not in self._seen:
+                if isinstance(need, RegisterValue) and need not in self._seen:
                     self._seen.add(need)
                     work.append(need)
         while doubted:
             node = doubted.pop()
             if node not in self._varying:
                 self._varying.add(node)
-                for cause in [node] if isinstance(node, Value) else self._diverge(node):
+                for cause in [node] if isinstance(node, RegisterValue) else self._diverge(node):
                     doubted += self._dependents.pop(cause, ())
 
     def _diverge(self, branch: Instruction) -> list[Block]:
@@ -110,11 +111,11 @@ class Uniformity:
         going_on = (s for s in block.successors if not self._cfg.ends_at(s.first))
         return self._function.is_entry and sum(1 for _ in going_on) <= 1
 
-    def _needs(self, node: Value | Instruction) -> list[Value | Block] | None:
+    def _needs(self, node: RegisterValue | Instruction) -> list[RegisterValue | Block] | None:
         """What must be uniform for this to be; None if it may vary regardless."""
         if isinstance(node, Instruction):
             return self._read(node) if self._operands_alike(node) else None
-        older: list[Value | Block] = list(self._reaching.inputs(node))
+        older: list[RegisterValue | Block] = list(self._reaching.inputs(node))
         if (instruction := node.instruction) is None:
             return older if node.join else None
         sources = self._sources(instruction)
@@ -124,32 +125,36 @@ class Uniformity:
             sources.append(self._reaching.before(instruction.index, instruction.guard))
         return [*older, *sources, self._cfg.block_at[instruction.index]]
 
-    def _read(self, instruction: Instruction) -> list[Value | Block]:
+    def _read(self, instruction: Instruction) -> list[RegisterValue | Block]:
         reads = self._effects[instruction.index].reads
         return [self._reaching.before(instruction.index, register) for register in reads]
 
-    def _sources(self, instruction: Instruction) -> list[Value | Block] | None:
-        info, operands = instruction.operation, instruction.operands
-        if self._whole_block and info.collective:
+    def _sources(self, instruction: Instruction) -> list[RegisterValue | Block] | None:
+        operation, operands = instruction.operation, instruction.operands
+        if self._whole_block and operation.collective:
             return None
         if not self._whole_block and self._drops_lane(instruction):
             return []
         if (
-            info.name in ("vote", "redux")
+            operation.name in ("vote", "redux")
             and self._reaching.literal(instruction.index, operands[-1]) in _ALL_LANES
         ):
             return []
-        if info.name in ("bar.red", "barrier.red"):
+        if operation.name in ("bar.red", "barrier.red"):
             return []
-        if info.name == "shfl" and info.mode == "idx" and "members" in instruction.named:
+        if operation.name == "shfl" and operation.mode == "idx" and "members" in instruction.named:
             lane, clamp, members = (
                 self._reaching.literal(instruction.index, o) for o in operands[2:]
             )
             return [] if lane is not None and clamp == 31 and members in _ALL_LANES else None
-        loads = info.name in ("ld", "ldu") and not info.ordered and info.loads[0] in _SEEN_ALIKE
-        if loads and info.loads[0] == "param" and not self._function.is_entry:
+        loads = (
+            operation.name in ("ld", "ldu")
+            and not operation.ordered
+            and operation.loads[0] in _SEEN_ALIKE
+        )
+        if loads and operation.loads[0] == "param" and not self._function.is_entry:
             return None
-        if (loads or info.pure) and self._operands_alike(instruction):
+        if (loads or operation.pure) and self._operands_alike(instruction):
             return self._read(instruction)
         return None
 

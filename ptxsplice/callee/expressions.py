@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ptxsplice.ir.operands import Special
+from ptxsplice.ir.model import Special
 from ptxsplice.isa.expressions import Apply, Constant, Expression, Leaf, nodes
 
 _BUILT_IN = {

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from ptxsplice.analysis.phases import Phase, op_of
 from ptxsplice.callee.maps import expression
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Vector
+from ptxsplice.ir.model import Instruction, Vector
 from ptxsplice.isa import TYPES
 from ptxsplice.isa.fragments import Fragment, fragment
 from ptxsplice.probes.phase_map import PhaseMap

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ptxsplice.callee.expressions import statements
 from ptxsplice.callee.fragments import FragmentType, fragment_type
 from ptxsplice.ir.glue import Glue
-from ptxsplice.ir.operands import Immediate, Register, Symbol
+from ptxsplice.ir.model import Immediate, Register, Symbol
 from ptxsplice.rewrite.interface import Abi, CrossingRegister
 from ptxsplice.rewrite.recomputed import Formula, work_out
 

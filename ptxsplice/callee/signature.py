@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from itertools import zip_longest
 
-from ptxsplice.ir.model import Function
-from ptxsplice.ir.operands import Variable
+from ptxsplice.ir.model import Function, Variable
 from ptxsplice.source import PtxspliceError
 
 

@@ -19,7 +19,7 @@ from ptxsplice.capture.pictures import Picture
 from ptxsplice.capture.snapshot import Reference, Snapshot, Stretch, address_words
 from ptxsplice.capture.tensor_maps import Tensor
 from ptxsplice.capture.usage import Usage
-from ptxsplice.ir.operands import Variable
+from ptxsplice.ir.model import Variable
 from ptxsplice.numerics import formats
 from ptxsplice.numerics.tensor_core import model_for_target
 from ptxsplice.plan import Buffer, Image, Launch, Plan, Pointer, Scalar, Struct, TensorMap, elements

@@ -14,8 +14,7 @@ from ptxsplice.capture.code import Ptx
 from ptxsplice.capture.driver import Driver
 from ptxsplice.capture.folders import ORIGIN
 from ptxsplice.capture.kernels import Loaded
-from ptxsplice.ir.model import Function, Module
-from ptxsplice.ir.operands import Variable
+from ptxsplice.ir.model import Function, Module, Variable
 from ptxsplice.plan import load_plan
 from ptxsplice.plan.footprint import footprint
 from ptxsplice.plan.linking import require_supplied

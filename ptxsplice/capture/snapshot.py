@@ -17,7 +17,7 @@ from ptxsplice.capture.kernels import LiveLaunch
 from ptxsplice.capture.pictures import Kind, Picture, is_handle
 from ptxsplice.capture.tensor_maps import Tensor, recognise
 from ptxsplice.capture.usage import Usage
-from ptxsplice.ir.operands import Relocation
+from ptxsplice.ir.model import Relocation
 from ptxsplice.plan.arena import BUFFER_ALIGNMENT
 from ptxsplice.plan.device import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, Bytes
 from ptxsplice.source import PtxspliceError, limits

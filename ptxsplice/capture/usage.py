@@ -8,8 +8,7 @@ from functools import cached_property
 from ptxsplice.analysis.affine import Parameter
 from ptxsplice.analysis.flow import flow
 from ptxsplice.capture.pictures import Kind
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Address, Variable
+from ptxsplice.ir.model import Address, Function, Instruction, Variable
 from ptxsplice.plan import elements
 from ptxsplice.plan.footprint import footprint
 from ptxsplice.plan.linking import Linked

@@ -9,8 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from ptxsplice.ir.model import Instruction, Module
-from ptxsplice.ir.operands import Address, Relocation, Symbol, Variable, leaves
+from ptxsplice.ir.model import Address, Instruction, Module, Relocation, Symbol, Variable, leaves
 from ptxsplice.source import Edit, Unsupported
 
 _COMPILERS_OWN = ("$", "__const", "__cudart", "__unnamed")  # another build reuses these names

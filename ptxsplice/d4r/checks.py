@@ -17,7 +17,7 @@ from ptxsplice.d4r.rounding import check_roundings
 from ptxsplice.d4r.spec import KEYS, MODES, Spec, mode_of
 from ptxsplice.d4r.splice import Splice
 from ptxsplice.ir import Function, Instruction
-from ptxsplice.ir.operands import Label, Register
+from ptxsplice.ir.model import Label, Register
 from ptxsplice.rewrite.dialect import Objection, Zluda
 from ptxsplice.source import PtxspliceError, Source, Unsupported, suggest
 from ptxsplice.toolchain import ptxas

@@ -5,13 +5,13 @@ from __future__ import annotations
 import struct
 
 from ptxsplice.analysis.flow import flow
-from ptxsplice.analysis.reaching import Reaching, Value
+from ptxsplice.analysis.reaching import Reaching, RegisterValue
 from ptxsplice.d4r.review import Change, Review
 from ptxsplice.ir import Instruction
-from ptxsplice.ir.operands import Immediate, Operand
+from ptxsplice.ir.model import Immediate, Operand
 
 _HALF, _SIGN = 0x3F000000, 0x80000000
-_Origin = Value | Operand
+_Origin = RegisterValue | Operand
 
 
 def check_roundings(change: Change, found: Review) -> None:
@@ -44,7 +44,7 @@ def _sources(reaching: Reaching, instruction: Instruction) -> list[_Origin]:
 
 
 def _made_by(reaching: Reaching, origin: _Origin | None, name: str) -> list[_Origin]:
-    maker = origin.instruction if isinstance(origin, Value) else None
+    maker = origin.instruction if isinstance(origin, RegisterValue) else None
     if maker and maker.opcode.name == name and maker.guard is None and len(maker.operands) == 3:
         return _sources(reaching, maker)
     return []

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from ptxsplice.analysis.affine import Affine, Forms
 from ptxsplice.analysis.expansion import Expansions
 from ptxsplice.analysis.flow import flow
-from ptxsplice.analysis.reaching import Value
+from ptxsplice.analysis.reaching import RegisterValue
 from ptxsplice.d4r.defaults import SLOTS
 from ptxsplice.d4r.review import Change, Review
 from ptxsplice.ir import Instruction
-from ptxsplice.ir.operands import Address, Special, Variable, leaves
+from ptxsplice.ir.model import Address, Special, Variable, leaves
 from ptxsplice.isa.expressions import (
     Expression,
     Leaf,
@@ -152,11 +152,11 @@ def _without_base(address: Expression, form: Affine, forms: Forms) -> Expression
     def part(leaf: Leaf) -> Expression:
         source = leaf.source
         is_base = source is form.base or (
-            isinstance(source, Value) and forms.of_value(source).terms == {form.base: 1}
+            isinstance(source, RegisterValue) and forms.of_value(source).terms == {form.base: 1}
         )
         if not is_base:
             return leaf
-        moved = forms.of_value(source).constant if isinstance(source, Value) else 0
+        moved = forms.of_value(source).constant if isinstance(source, RegisterValue) else 0
         return constant(moved, leaf.bits)
 
     return substitute(address, part)

@@ -24,7 +24,8 @@ class Source(NamedTuple):
     item: int  # the bytes of a buffer's element; 0 for a phase
 
 
-class Origin(NamedTuple):
+@dataclass(frozen=True)
+class Origin:
     """Of one element."""
 
     name: str | None  # of the buffer or the phase

@@ -15,11 +15,12 @@ from ptxsplice.emulator.memory.regions import LOCAL_SLOT, PARAM_SLOT, SHARED_SLO
 from ptxsplice.emulator.program import Code, Program
 from ptxsplice.emulator.steps import Action, Reader, Writer
 from ptxsplice.emulator.values import Array, Partial, Value, moved, uniform
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import (
+from ptxsplice.ir.model import (
     Address,
     Element,
+    Function,
     Immediate,
+    Instruction,
     Modified,
     Not,
     Operand,

@@ -17,7 +17,7 @@ from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.scalar.op import Operands, ScalarOp, giving
 from ptxsplice.emulator.steps import Run
 from ptxsplice.emulator.values import Array, Partial, Value
-from ptxsplice.ir.operands import Immediate, Register
+from ptxsplice.ir.model import Immediate, Register
 from ptxsplice.isa import Operation
 
 _MOST_FORMS = 1 << 14

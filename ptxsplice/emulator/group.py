@@ -26,7 +26,7 @@ from ptxsplice.emulator.values import (
     choose,
     uniform,
 )
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Register
 
 _Key = TypeVar("_Key")
 

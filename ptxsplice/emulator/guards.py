@@ -11,8 +11,7 @@ from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.steps import Action, Aligned, Control, Exchange, Reader, Run, Step
 from ptxsplice.emulator.values import NONE, Partial, as_mask
 from ptxsplice.ir.effects import effects
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Not, Register
+from ptxsplice.ir.model import Instruction, Not, Register
 
 
 def step(instruction: Instruction, action: Action, decoder: Decoder) -> Step:

@@ -8,8 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ptxsplice.emulator.values import Array
-from ptxsplice.ir.model import Function, Scope
-from ptxsplice.ir.operands import Variable
+from ptxsplice.ir.model import Function, Scope, Variable
 
 # Variables lie this far apart, so that running off the end of one hits no other.
 _GAP = 64

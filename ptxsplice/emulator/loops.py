@@ -5,8 +5,7 @@ from __future__ import annotations
 from ptxsplice.analysis.cfg import Loop
 from ptxsplice.analysis.flow import Flow, flow
 from ptxsplice.emulator import specials
-from ptxsplice.ir.model import Function
-from ptxsplice.ir.operands import Register, Special, leaves
+from ptxsplice.ir.model import Function, Register, Special, leaves
 
 
 def steering(function: Function, index: int) -> set[Register] | None:

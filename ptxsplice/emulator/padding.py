@@ -12,8 +12,7 @@ from ptxsplice.analysis.flow import flow
 from ptxsplice.emulator import values
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.values import EVERY, Partial
-from ptxsplice.ir.model import Function
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Function, Register
 
 
 class _Selection(NamedTuple):

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from ptxsplice.emulator.layout import FrameLayout, SharedLayout
 from ptxsplice.emulator.native.products import NativeProduct
 from ptxsplice.emulator.symbols import Symbols
-from ptxsplice.ir.model import Function
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Function, Register
 from ptxsplice.source import Span
 
 

@@ -10,7 +10,7 @@ from ptxsplice.emulator.findings import defined
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.program import Code
 from ptxsplice.emulator.values import Array, Value
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Register
 from ptxsplice.isa import Operation
 from ptxsplice.source import Span
 

@@ -14,7 +14,7 @@ from ptxsplice.emulator.native.lowering import Lowering, is_native
 from ptxsplice.emulator.native.stretch import Stretch
 from ptxsplice.emulator.program import Program
 from ptxsplice.emulator.steps import Step, Steps, nothing
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Register
 from ptxsplice.source.heap import collector_paused
 
 _SHORTEST = 12  # instructions: for fewer, going there and back costs more than it saves

@@ -8,8 +8,7 @@ from ptxsplice.emulator import scalar
 from ptxsplice.emulator.layout import Extents, spread
 from ptxsplice.emulator.memory.heap import Heap
 from ptxsplice.emulator.memory.regions import DeviceMemory, Region
-from ptxsplice.ir.model import Function
-from ptxsplice.ir.operands import Relocation, Variable
+from ptxsplice.ir.model import Function, Relocation, Variable
 from ptxsplice.isa import TYPES
 from ptxsplice.plan.linking import Linked
 from ptxsplice.source import Unsupported

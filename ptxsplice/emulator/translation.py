@@ -16,8 +16,7 @@ from ptxsplice.emulator.ops import calls
 from ptxsplice.emulator.program import Code, Program
 from ptxsplice.emulator.steps import Action, Step, Steps, nothing
 from ptxsplice.emulator.symbols import Symbols
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Function, Instruction, Register
 from ptxsplice.source import PtxspliceError, Span, Unsupported
 from ptxsplice.source.heap import collector_paused
 

@@ -10,7 +10,7 @@ from ptxsplice.emulator.batch import Batch
 from ptxsplice.emulator.findings import DEADLOCK_KIND, Finding
 from ptxsplice.emulator.group import Frame, Group
 from ptxsplice.emulator.values import Array, Value, same
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Register
 from ptxsplice.source import limits
 
 _Groups = Callable[[], tuple[list[Group], list[Group]]]  # those that can run, and the others

@@ -15,7 +15,7 @@ from ptxsplice.explain import loops, page, stretches
 from ptxsplice.explain.document import document
 from ptxsplice.explain.model import Explanation, Findings, Role, Stretch
 from ptxsplice.ir import Function, Module, open_function
-from ptxsplice.ir.operands import leaves
+from ptxsplice.ir.model import leaves
 from ptxsplice.ir.sourcelines import source_line
 from ptxsplice.source import PtxspliceError
 from ptxsplice.source.files import StrPath

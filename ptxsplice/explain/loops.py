@@ -10,7 +10,7 @@ from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.numbering import registers
 from ptxsplice.analysis.origins.model import Lines
 from ptxsplice.analysis.phases import Chain, Phase, op_of
-from ptxsplice.analysis.reaching import Value
+from ptxsplice.analysis.reaching import RegisterValue
 from ptxsplice.analysis.roles import Roles
 from ptxsplice.explain.model import LoopFacts
 from ptxsplice.ir.model import Instruction
@@ -76,7 +76,7 @@ def _passes(flow: Flow, loop: Loop, inside: list[Instruction]) -> int | None:
     return counted[0] - behind.pop() if len(behind) == 1 else None
 
 
-def _starts(flow: Flow, loop: Loop, chain: Chain) -> list[Value] | None:
+def _starts(flow: Flow, loop: Loop, chain: Chain) -> list[RegisterValue] | None:
     """What a chain's sums begin as, if every later pass adds to just the last pass's result."""
     reaching, first = flow.reaching, chain.steps[0]
     for earlier, mma in zip((None, *chain.steps), chain.steps, strict=False):
@@ -84,28 +84,30 @@ def _starts(flow: Flow, loop: Loop, chain: Chain) -> list[Value] | None:
         if op.scale_d is not None and not truth(reaching, mma.index, mma.operands[op.scale_d]):
             return None
         addends = [reaching.origin(mma.index, r) for r in registers(mma.operands[op.c])]
-        if earlier and not all(isinstance(v, Value) and v.instruction is earlier for v in addends):
+        if earlier and not all(
+            isinstance(v, RegisterValue) and v.instruction is earlier for v in addends
+        ):
             return None
     starts = []
     for register in registers(first.operands[op_of(first).c]):
         top = reaching.origin(first.index, register)
-        if not isinstance(top, Value) or top.join is not loop.header:
+        if not isinstance(top, RegisterValue) or top.join is not loop.header:
             return None
         for value in reaching.inputs(top):
             home = flow.cfg.block_at[value.instruction.index] if value.instruction else value.join
             source = reaching.original(value)
             if home not in loop.blocks:
                 starts.append(value)
-            elif not isinstance(source, Value) or source.instruction is not chain.final:
+            elif not isinstance(source, RegisterValue) or source.instruction is not chain.final:
                 return None
     return starts
 
 
-def _holds_sums(flow: Flow, values: list[Value]) -> bool:
+def _holds_sums(flow: Flow, values: list[RegisterValue]) -> bool:
     work, seen = list(values), set(values)
     for value in work:
         source = flow.reaching.original(value)
-        if isinstance(source, Value):
+        if isinstance(source, RegisterValue):
             if source.instruction and "mma" in source.instruction.operation.name.rpartition(".")[2]:
                 return True
             fresh = set(flow.reaching.inputs(source)) - seen

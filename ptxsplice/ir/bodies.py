@@ -10,9 +10,19 @@ from typing import NamedTuple
 from ptxsplice.ir import builders, declarations
 from ptxsplice.ir.builders import Builder
 from ptxsplice.ir.constants import BadOperand, whole_number
-from ptxsplice.ir.model import Body, Function, Instruction, Opcode, Scope
+from ptxsplice.ir.model import (
+    Body,
+    Function,
+    Instruction,
+    Label,
+    Opcode,
+    Register,
+    Scope,
+    Symbol,
+    Variable,
+    Vector,
+)
 from ptxsplice.ir.names import Names
-from ptxsplice.ir.operands import Label, Register, Symbol, Variable, Vector
 from ptxsplice.ir.repeats import without_repeats
 from ptxsplice.source import PtxspliceError, Source, Span, Unsupported, limits
 from ptxsplice.source.heap import collector_paused
@@ -30,8 +40,8 @@ class Undecoded(NamedTuple):
 
 @functools.lru_cache(maxsize=1 << 14)
 def _opcode(text: str) -> tuple[Opcode, _Shapes]:
-    name, *modifiers = text.split(".")
-    return Opcode(text, name, tuple(modifiers)), _SHAPES.setdefault(builders.context_of(name), {})
+    name = text.partition(".")[0]
+    return Opcode(text, name), _SHAPES.setdefault(builders.context_of(name), {})
 
 
 def parse_body(function: Function) -> Body:

@@ -8,7 +8,7 @@ from operator import itemgetter
 
 from ptxsplice.ir import constants
 from ptxsplice.ir.constants import BadOperand
-from ptxsplice.ir.operands import (
+from ptxsplice.ir.model import (
     Address,
     Element,
     Group,

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from ptxsplice.ir.operands import Immediate
+from ptxsplice.ir.model import Immediate
 
 _INTEGER = re.compile(r"(0[xX][0-9a-fA-F]+|0[bB][01]+|[1-9]\d{0,400}|0)U?|(0[0-7]+)U?", re.ASCII)
 _BITS = re.compile(r"0[fF]([0-9a-fA-F]{8})|0[dD]([0-9a-fA-F]{16})")

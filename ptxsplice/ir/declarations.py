@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 from ptxsplice.ir import builders, constants
 from ptxsplice.ir.constants import BadOperand, whole_number
-from ptxsplice.ir.model import Scope
-from ptxsplice.ir.operands import (
-    TYPE_BITS,
+from ptxsplice.ir.model import (
     Immediate,
     Initialiser,
     Operand,
     Relocation,
+    Scope,
     Symbol,
     Variable,
 )
+from ptxsplice.isa.types import TYPES
 from ptxsplice.source import PtxspliceError, Span, limits
 from ptxsplice.syntax import grammar, nodes
 from ptxsplice.syntax.nodes import Atom, Compound, Expression
@@ -51,7 +51,7 @@ def located(error: BadOperand, span: Span) -> PtxspliceError:
 def _kind(qualifiers: tuple[str, ...]) -> _Kind:
     spaces, types, vector, align, pointer = [], [], 1, 0, None
     for word in (qualifier[1:] for qualifier in qualifiers):
-        if word in TYPE_BITS:
+        if word in TYPES:
             types.append(word)
         elif word in ("v2", "v4", "v8"):
             vector = int(word[1])
@@ -72,7 +72,7 @@ def _kind(qualifiers: tuple[str, ...]) -> _Kind:
         raise BadOperand(
             "a declaration needs one state space and one type", hint="as in `.reg .b32 name;`"
         )
-    natural = (TYPE_BITS[types[0]] + 7) // 8 * vector
+    natural = (TYPES[types[0]].bits + 7) // 8 * vector
     return _Kind(spaces[0], types[0], vector, max(align, natural), pointer)
 
 

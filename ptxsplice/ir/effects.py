@@ -5,8 +5,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ptxsplice import isa
-from ptxsplice.ir.model import Body, Instruction
-from ptxsplice.ir.operands import Address, Immediate, Operand, Register, Vector, leaves
+from ptxsplice.ir.model import (
+    Address,
+    Body,
+    Immediate,
+    Instruction,
+    Operand,
+    Register,
+    Vector,
+    leaves,
+)
 
 
 class Effects(NamedTuple):
@@ -18,17 +26,13 @@ class Effects(NamedTuple):
 
     reads: tuple[Register, ...]
     writes: tuple[Register, ...]
-    info: isa.Operation
+    operation: isa.Operation
 
 
 # By opcode and count of operands: the operation, its count of results (None where the operands'
 # forms decide), and whether the operands are all that it reads and writes.
 _decoded: dict[tuple[str, int], tuple[isa.Operation, int | None, bool]] = {}
 _new = tuple.__new__  # twice as quick as the constructor of a NamedTuple
-
-
-def info(instruction: Instruction) -> isa.Operation:
-    return instruction.operation
 
 
 def effects(instruction: Instruction, body: Body) -> Effects:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from ptxsplice.ir.model import Module
-from ptxsplice.ir.operands import TYPE_BITS
+from ptxsplice.isa.types import TYPES
 from ptxsplice.source import PtxspliceError
 
 _IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_$]*|[_$][A-Za-z0-9_$]+")
@@ -33,7 +33,7 @@ def identifier(name: str) -> str:
 
 def word_type(type_: str) -> str:
     """The type in which a register travels: predicates and short integers are widened."""
-    return f"b{max(32, TYPE_BITS[type_])}"
+    return f"b{max(32, TYPES[type_].bits)}"
 
 
 class Glue:
@@ -61,7 +61,7 @@ class Glue:
 
     def widened(self, register: str, type_: str) -> str:
         """A register's bits in a register of its `word_type`."""
-        bits = TYPE_BITS[type_]
+        bits = TYPES[type_].bits
         if type_ == "pred":
             return self.computed("selp.b32", "b32", 1, 0, register)
         if bits == 16:  # through .b16: cvt would take an .f16 register for a number
@@ -72,7 +72,7 @@ class Glue:
 
     def narrow(self, register: str, type_: str, word: str, guard: str = "") -> None:
         """The reverse of `widened`."""
-        bits = TYPE_BITS[type_]
+        bits = TYPES[type_].bits
         if type_ == "pred":
             self.add(f"{guard}setp.ne.b32 {register}, {word}, 0;")
         elif bits == 8:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import (
+from ptxsplice.ir.model import (
     Immediate,
+    Instruction,
     Modified,
     Not,
     Operand,

@@ -8,9 +8,8 @@ import re
 from ptxsplice.ir import declarations
 from ptxsplice.ir.bodies import Undecoded, check_body, parse_body
 from ptxsplice.ir.constants import BadOperand, whole_number
-from ptxsplice.ir.model import Function, Module, Signature
+from ptxsplice.ir.model import Function, Module, Signature, Variable
 from ptxsplice.ir.names import module_word
-from ptxsplice.ir.operands import Variable
 from ptxsplice.source import PtxspliceError, Source, Span
 from ptxsplice.syntax import grammar, nodes, scan, shapes
 

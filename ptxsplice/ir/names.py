@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 
 from ptxsplice.ir import constants
 from ptxsplice.ir.constants import BadOperand
-from ptxsplice.ir.model import Module, Scope
-from ptxsplice.ir.operands import (
+from ptxsplice.ir.model import (
     Immediate,
     Label,
     Modified,
+    Module,
     Operand,
     Register,
+    Scope,
     Sink,
     Special,
     Symbol,

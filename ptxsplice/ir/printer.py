@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import (
+from ptxsplice.ir.model import (
     Address,
     Element,
+    Function,
     Group,
     Immediate,
+    Instruction,
     Label,
     Modified,
     Not,

@@ -3,8 +3,16 @@
 from __future__ import annotations
 
 from ptxsplice import isa
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Address, Immediate, Pair, Register, Sink, Special, leaves
+from ptxsplice.ir.model import (
+    Address,
+    Immediate,
+    Instruction,
+    Pair,
+    Register,
+    Sink,
+    Special,
+    leaves,
+)
 
 _IMAGES = frozenset({"tex", "tld4", "txq", "suld", "sust", "sured", "suq"})
 _BY_OPERANDS = _IMAGES | {"min", "max", "cp", "mbarrier", "tcgen05"}

@@ -9,11 +9,9 @@ from typing import Literal
 
 from ptxsplice.isa.decoding import known
 from ptxsplice.isa.operation import Operation
-from ptxsplice.isa.types import TYPES
 
 Family = Literal["mma", "mma.sp", "wmma", "wgmma", "tcgen05"]
 
-ELEMENT_BITS = {name: type.bits for name, type in TYPES.items()}
 _FAMILIES: dict[str, Family] = {
     "mma": "mma",
     "wmma.mma": "wmma",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ptxsplice.ir import operands
+from ptxsplice.ir import model as ir
 from ptxsplice.ir.model import Function
 from ptxsplice.lift.graph import BITS, Node, Routine, leaf
 from ptxsplice.lift.printing.names import Names
@@ -24,10 +24,10 @@ class Parameters:
 
     def __init__(self, function: Function) -> None:
         self._function = function
-        self._fields: dict[operands.Variable, dict[tuple[int, int], Node]] = {}
-        self._addresses: dict[operands.Variable, Node] = {}
+        self._fields: dict[ir.Variable, dict[tuple[int, int], Node]] = {}
+        self._addresses: dict[ir.Variable, Node] = {}
 
-    def field(self, variable: operands.Variable, offset: int, bits: int) -> Node:
+    def field(self, variable: ir.Variable, offset: int, bits: int) -> Node:
         fields = self._fields.setdefault(variable, {})
         if (offset, bits) not in fields:
             declared = formal_type(variable)
@@ -38,7 +38,7 @@ class Parameters:
             node.home[0].role = "" if fixed else "parameter"
         return fields[offset, bits]
 
-    def address(self, variable: operands.Variable) -> Node:
+    def address(self, variable: ir.Variable) -> Node:
         """For a kernel's, the generic address; else that in local memory."""
         return self._addresses.setdefault(variable, leaf("", 64, "u64", variable.align - 1))
 
@@ -98,7 +98,7 @@ def _role(type: str) -> str:
 
 
 def _struct(
-    type: str, name: str, variable: operands.Variable, fields: dict[tuple[int, int], Node]
+    type: str, name: str, variable: ir.Variable, fields: dict[tuple[int, int], Node]
 ) -> list[str]:
     lines, end = [f"struct alignas({variable.align}) {type} {{"], 0
     for (offset, bits), node in sorted(fields.items(), key=lambda item: (item[0][0], -item[0][1])):

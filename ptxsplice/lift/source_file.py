@@ -7,8 +7,7 @@ import textwrap
 from collections import Counter
 
 from ptxsplice.callee.support import FILE_NAME
-from ptxsplice.ir.model import Function
-from ptxsplice.ir.operands import Relocation, Variable
+from ptxsplice.ir.model import Function, Relocation, Variable
 from ptxsplice.lift import pipeline
 from ptxsplice.lift.graph import Routine
 from ptxsplice.lift.parameters import Parameters

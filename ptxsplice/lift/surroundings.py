@@ -10,9 +10,8 @@ from ptxsplice.callee import members
 from ptxsplice.callee.fragments import fragment_type
 from ptxsplice.callee.header import probed_phases, typed_views
 from ptxsplice.callee.views import View
-from ptxsplice.ir import operands
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir import model as ir
+from ptxsplice.ir.model import Function, Instruction, Register
 from ptxsplice.lift.graph import BITS, EVERYTHING, LEAF, OWN, Node, Op, Variable, constant, leaf, op
 from ptxsplice.lift.parameters import Parameters
 from ptxsplice.lift.symbols import Symbols, array_identity, plain_name
@@ -92,7 +91,7 @@ class _Common:
             entry.nodes.insert(0, self._once[key])
         return self._once[key]
 
-    def address(self, frame: Frame, symbol: operands.Variable | Function) -> Node:
+    def address(self, frame: Frame, symbol: ir.Variable | Function) -> Node:
         if isinstance(symbol, Function):
             name = self.callee(symbol.alias_of or symbol)
             return self._at_entry(
@@ -103,7 +102,7 @@ class _Common:
         bits = 32 if symbol.space == "shared" else 64
         return self._at_entry(frame, self._symbols.address(symbol), [], bits, symbol.align - 1)
 
-    def generic_address(self, frame: Frame, variable: operands.Variable) -> Node:
+    def generic_address(self, frame: Frame, variable: ir.Variable) -> Node:
         return frame.to_generic(self.address(frame, variable), variable.space)
 
 
@@ -129,7 +128,7 @@ class WholeFunction(_Common):
             for register in self._function.body.formals.get(variable, ())[:1]:
                 frame.registers[register] = self._parameters.field(variable, 0, register.bits)
 
-    def leave(self, frame: Frame, target: int, held: Callable[[operands.Variable], Node]) -> None:
+    def leave(self, frame: Frame, target: int, held: Callable[[ir.Variable], Node]) -> None:
         for variable in self._function.returns[:1]:
             what = op("return", "return $0", "", formal_type(variable), results=0, kept=True)
             frame.emit(what, [held(variable)])
@@ -146,8 +145,8 @@ class WholeFunction(_Common):
             [],
         )
 
-    def address(self, frame: Frame, symbol: operands.Variable | Function) -> Node:
-        if isinstance(symbol, operands.Variable) and symbol in self._function.params:
+    def address(self, frame: Frame, symbol: ir.Variable | Function) -> Node:
+        if isinstance(symbol, ir.Variable) and symbol in self._function.params:
             return self._parameters.address(symbol)
         return super().address(frame, symbol)
 
@@ -200,7 +199,7 @@ class Callee(_Common):
             results[step] = frame.registers
         return results[last][register]
 
-    def leave(self, frame: Frame, target: int, held: Callable[[operands.Variable], Node]) -> None:
+    def leave(self, frame: Frame, target: int, held: Callable[[ir.Variable], Node]) -> None:
         abi, frame.builder.origin = self._abi, None
         code = abi.crossing.exit_of[target]
         if code is None:
@@ -233,7 +232,7 @@ class Callee(_Common):
     def probes(self, phase: str) -> bool:
         return phase in self._probed
 
-    def _supplied(self, frame: Frame, kind: str, variable: operands.Variable) -> Node | None:
+    def _supplied(self, frame: Frame, kind: str, variable: ir.Variable) -> Node | None:
         """Any address within the variable that is passed gives that of its start."""
         for context, name in self._supplies.items():
             if (context.kind, context.variable) == (kind, variable):
@@ -248,13 +247,13 @@ class Callee(_Common):
                 return frame.builder.integer("sub", given, context.offset)
         return None
 
-    def address(self, frame: Frame, symbol: operands.Variable | Function) -> Node:
-        if isinstance(symbol, operands.Variable) and self._abi.crossing.contexts.is_foreign(symbol):
+    def address(self, frame: Frame, symbol: ir.Variable | Function) -> Node:
+        if isinstance(symbol, ir.Variable) and self._abi.crossing.contexts.is_foreign(symbol):
             # An address that is not passed is one that the code has no use for.
             return self._supplied(frame, "address", symbol) or constant(0, 64)
         return super().address(frame, symbol)
 
-    def generic_address(self, frame: Frame, variable: operands.Variable) -> Node:
+    def generic_address(self, frame: Frame, variable: ir.Variable) -> Node:
         return self._supplied(frame, "generic", variable) or super().generic_address(
             frame, variable
         )

@@ -9,8 +9,7 @@ import struct
 
 from ptxsplice.binary.demangle import readable
 from ptxsplice.callee.names import alias
-from ptxsplice.ir.model import Function
-from ptxsplice.ir.operands import Immediate, Relocation, Variable
+from ptxsplice.ir.model import Function, Immediate, Relocation, Variable
 from ptxsplice.lift.graph import OWN, UNSIGNED, Op, op
 from ptxsplice.lift.printing.names import Names, reserved
 from ptxsplice.lift.printing.text import wrapped

@@ -143,7 +143,8 @@ def _origins(
     if "replay" in dump.evidence:
         message = "a replayed run's operands come from the dump, not from the kernel's inputs"
         raise PtxspliceError(message, hint="record origins without --replay")
-    history, found = History(plan, model), {}
+    history = History(plan, model)
+    found: dict[str, Origins] = {}
     for kernel in kernels:
         function, prefix = kernel.found.function, kernel.prefix
         if chosen := [site.name for site in kernel.chosen if site.name in kernel.found.names]:

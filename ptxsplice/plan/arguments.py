@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from ptxsplice.ir.operands import Variable
+from ptxsplice.ir.model import Variable
 from ptxsplice.numerics import formats
 from ptxsplice.plan import datafiles, elements, values
 from ptxsplice.plan.device import Device

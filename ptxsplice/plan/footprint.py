@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Label, Register, Relocation, Variable, leaves
+from ptxsplice.ir.model import Function, Instruction, Label, Register, Relocation, Variable, leaves
 from ptxsplice.plan.arena import round_up
 from ptxsplice.plan.linking import Linked
 

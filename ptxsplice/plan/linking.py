@@ -7,8 +7,7 @@ from functools import cached_property
 from typing import TypeVar, cast
 
 from ptxsplice.ir.externs import DRIVER_FUNCTIONS
-from ptxsplice.ir.model import Function, Module
-from ptxsplice.ir.operands import Variable
+from ptxsplice.ir.model import Function, Module, Variable
 from ptxsplice.source import PtxspliceError, suggest
 
 _Named = TypeVar("_Named", bound=Function | Variable)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ptxsplice.ir.model import Function
-from ptxsplice.ir.operands import Variable
+from ptxsplice.ir.model import Function, Variable
 from ptxsplice.plan.arguments import POINTER_BYTES
 from ptxsplice.plan.demands import Refusal
 from ptxsplice.plan.launches import Launch, required_cluster

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ptxsplice.ir.operands import Variable
+from ptxsplice.ir.model import Variable
 from ptxsplice.plan import datafiles, elements, values
 from ptxsplice.plan.arguments import Argument, Locate, Scalar, Struct, argument
 from ptxsplice.plan.memory import Memory

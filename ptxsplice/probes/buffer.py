@@ -14,8 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from ptxsplice.ir.model import Function
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Function, Register
 from ptxsplice.probes.points import Part, Point
 from ptxsplice.probes.sites import ProbeSite
 from ptxsplice.probes.stores import LOCATE, guarded

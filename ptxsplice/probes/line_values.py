@@ -9,8 +9,7 @@ from typing import NamedTuple
 from ptxsplice.analysis.cfg import Block
 from ptxsplice.analysis.flow import Flow, flow
 from ptxsplice.analysis.numbering import registers
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Address, Register, Variable, leaves
+from ptxsplice.ir.model import Address, Function, Instruction, Register, Variable, leaves
 from ptxsplice.ir.sourcelines import SourceLine, SourceRange, inlining
 from ptxsplice.probes.points import Point, Read, words_in
 

@@ -14,9 +14,17 @@ from ptxsplice.analysis.numbering import items, registers
 from ptxsplice.analysis.phases import op_of
 from ptxsplice.ir.constants import BadOperand
 from ptxsplice.ir.effects import effects
-from ptxsplice.ir.model import Function, Instruction, Scope
+from ptxsplice.ir.model import (
+    Function,
+    Immediate,
+    Instruction,
+    Not,
+    Operand,
+    Register,
+    Scope,
+    Variable,
+)
 from ptxsplice.ir.names import Names
-from ptxsplice.ir.operands import Immediate, Not, Operand, Register, Variable
 from ptxsplice.probes.phase_map import may_be_skipped
 from ptxsplice.source import PtxspliceError, Span, Unsupported
 

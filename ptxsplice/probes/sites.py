@@ -14,8 +14,7 @@ from ptxsplice.analysis.numbering import items
 from ptxsplice.analysis.phases import find_phases, op_of
 from ptxsplice.dump import names
 from ptxsplice.dump.layout import MOST_LINES, Layout, Written, words_of
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Register, leaves
+from ptxsplice.ir.model import Function, Instruction, Register, leaves
 from ptxsplice.ir.printer import show
 from ptxsplice.ir.sourcelines import SourceRange, inlining, instructions_on, source_line
 from ptxsplice.isa.matrix import matrix_op

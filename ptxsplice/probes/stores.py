@@ -11,8 +11,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from ptxsplice.ir.glue import Glue, fresh_stem
-from ptxsplice.ir.model import Function, Module
-from ptxsplice.ir.operands import Immediate, Not, Register
+from ptxsplice.ir.model import Function, Immediate, Module, Not, Register
 from ptxsplice.ir.printer import show
 from ptxsplice.probes.points import Part, Point, Read
 from ptxsplice.probes.sites import ProbeSite

@@ -9,8 +9,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ptxsplice.analysis.flow import flow
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Immediate, leaves
+from ptxsplice.ir.model import Function, Immediate, Instruction, leaves
 from ptxsplice.plan import Plan
 from ptxsplice.probes.sites import reachable
 from ptxsplice.recipe.splicing import Replacement, Spliced

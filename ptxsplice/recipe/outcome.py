@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxsplice.dump import Dump, archive
-from ptxsplice.ir.operands import Relocation, Variable, leaves
+from ptxsplice.ir.model import Relocation, Variable, leaves
 from ptxsplice.numerics.formats import Array
 from ptxsplice.plan import Plan, elements
 from ptxsplice.probes.sites import reachable

@@ -10,7 +10,7 @@ from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.phases import Phase, find_phases
 from ptxsplice.ir import Function, Module, open_function
 from ptxsplice.ir.glue import fresh_stem, identifier, word_type
-from ptxsplice.ir.operands import Variable
+from ptxsplice.ir.model import Variable
 from ptxsplice.rewrite import register_budgets, returning, roles
 from ptxsplice.rewrite.calls import POINTERS, Prototype, Slot, laid_out
 from ptxsplice.rewrite.context import Context, Contexts

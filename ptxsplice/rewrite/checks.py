@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from ptxsplice import ir
 from ptxsplice.analysis.flow import flow
 from ptxsplice.ir.glue import fresh_stem
-from ptxsplice.ir.model import Function, Instruction, Module
-from ptxsplice.ir.operands import Special, leaves
+from ptxsplice.ir.model import Function, Instruction, Module, Special, leaves
 from ptxsplice.isa.targets import Version
 from ptxsplice.probes import cut_notes
 from ptxsplice.rewrite import versions

@@ -13,11 +13,11 @@ from typing import Literal, NamedTuple
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.ir.glue import Glue
 from ptxsplice.ir.meaning import meaning, source
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import (
+from ptxsplice.ir.model import (
     Address,
     Element,
     Immediate,
+    Instruction,
     Operand,
     Register,
     Symbol,

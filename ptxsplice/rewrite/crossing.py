@@ -9,9 +9,8 @@ from typing import Literal, NamedTuple
 from ptxsplice.analysis.cfg import falls_through
 from ptxsplice.analysis.flow import Flow, flow
 from ptxsplice.analysis.liveness import RegisterSets
-from ptxsplice.analysis.reaching import Value
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Label, Register
+from ptxsplice.analysis.reaching import RegisterValue
+from ptxsplice.ir.model import Instruction, Label, Register
 from ptxsplice.rewrite.context import Contexts
 from ptxsplice.rewrite.recomputed import MOST_STEPS, Formula, Formulas
 from ptxsplice.rewrite.region import Region
@@ -97,7 +96,7 @@ def _has_value(facts: Flow, region: Region, register: Register) -> bool:
     return bool(definitions.instructions) or not definitions.undefined
 
 
-def entering(region: Region, register: Register) -> list[Value]:
+def entering(region: Region, register: Register) -> list[RegisterValue]:
     """What a register may hold at the call: not what the region's own loop brings to its top."""
     facts = flow(region.function)
     value = facts.reaching.before(region.first, register)

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.phases import find_phases
 from ptxsplice.ir.glue import Glue, fresh_stem, indented
-from ptxsplice.ir.model import Function
-from ptxsplice.ir.operands import Register, Variable, leaves
+from ptxsplice.ir.model import Function, Register, Variable, leaves
 from ptxsplice.ir.printer import Named as Nameable
 from ptxsplice.ir.printer import declaration, show
 from ptxsplice.probes import cut_notes

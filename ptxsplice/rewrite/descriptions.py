@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from ptxsplice.analysis.affine import Affine, Parameter, Rest, term_name
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.phases import Phase
-from ptxsplice.analysis.reaching import Value
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Register, leaves
+from ptxsplice.analysis.reaching import RegisterValue
+from ptxsplice.ir.model import Immediate, Instruction, Register, leaves
 from ptxsplice.ir.printer import show
 
 CONSTANT = "the constant "
@@ -21,13 +20,17 @@ class Descriptions:
         self._flow, self._phase_of = flow, phase_of
         self._addresses = flow.addresses()
 
-    def of(self, held: Sequence[Value], writers: Sequence[Instruction]) -> str:
+    def of(self, held: Sequence[RegisterValue], writers: Sequence[Instruction]) -> str:
         """`held` is what one register holds on each path, and `writers` are behind those."""
         register, alone = held[0].register, len(set(held)) == 1
         source = self._flow.reaching.original(held[0]) if alone else None
         if isinstance(source, Immediate):
             return CONSTANT + show(source)
-        if isinstance(source, Value) and source.instruction and not source.instruction.guard:
+        if (
+            isinstance(source, RegisterValue)
+            and source.instruction
+            and not source.instruction.guard
+        ):
             register, writers = source.register, [source.instruction]  # past any copies
         for writer in reversed(writers):
             if phase := self._phase_of.get(writer):
@@ -78,13 +81,13 @@ class Descriptions:
                 seen.update(older)
         return loaded
 
-    def _read_by(self, instruction: Instruction) -> list[Value]:
+    def _read_by(self, instruction: Instruction) -> list[RegisterValue]:
         reads = self._flow.effects[instruction.index].reads
         return [self._flow.reaching.before(instruction.index, register) for register in reads]
 
 
 def _as_sum(form: Affine) -> str | None:
-    if any(isinstance(term, (Value, Rest)) for term in form.terms):
+    if any(isinstance(term, (RegisterValue, Rest)) for term in form.terms):
         return f"a pointer from {term_name(form.base)}" if form.base else None
     if form.base is None:
         return str(form) if form.terms else CONSTANT + str(form)

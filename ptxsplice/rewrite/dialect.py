@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from ptxsplice import isa
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Group, Special, Symbol, Variable, leaves
+from ptxsplice.ir.model import Function, Group, Instruction, Special, Symbol, Variable, leaves
 from ptxsplice.isa import zluda
 from ptxsplice.source import Unsupported
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from ptxsplice.analysis.addresses import Access
 from ptxsplice.analysis.affine import Term, term_name
 from ptxsplice.analysis.flow import flow
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import leaves
+from ptxsplice.ir.model import Function, Instruction, leaves
 from ptxsplice.ir.printer import show
 from ptxsplice.rewrite.crossing import Crossing
 from ptxsplice.rewrite.region import Region

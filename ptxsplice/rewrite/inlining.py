@@ -13,8 +13,19 @@ from functools import cache
 
 from ptxsplice import ir
 from ptxsplice.ir.glue import fresh_stem, indented
-from ptxsplice.ir.model import Function, Instruction, Module
-from ptxsplice.ir.operands import Address, Group, Label, Operand, Register, Symbol, Variable, leaves
+from ptxsplice.ir.model import (
+    Address,
+    Function,
+    Group,
+    Instruction,
+    Label,
+    Module,
+    Operand,
+    Register,
+    Symbol,
+    Variable,
+    leaves,
+)
 from ptxsplice.ir.printer import Named, declaration, guard_text, show
 from ptxsplice.probes import cut_notes
 from ptxsplice.rewrite.edits import composed

@@ -7,8 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from ptxsplice.analysis.phases import Phase
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Function, Instruction, Register
 from ptxsplice.ir.printer import show
 from ptxsplice.rewrite.calls import Prototype
 from ptxsplice.rewrite.context import Context

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from ptxsplice.analysis.cfg import falls_through
 from ptxsplice.analysis.flow import Flow
-from ptxsplice.ir.model import Instruction, Scope
-from ptxsplice.ir.operands import Label, Variable, leaves
+from ptxsplice.ir.model import Instruction, Label, Scope, Variable, leaves
 from ptxsplice.source import Span
 
 

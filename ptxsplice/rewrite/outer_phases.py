@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.phases import Phase, op_of
-from ptxsplice.analysis.reaching import Value
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Register, Vector
+from ptxsplice.analysis.reaching import RegisterValue
+from ptxsplice.ir.model import Instruction, Register, Vector
 from ptxsplice.rewrite.interface import Place
 from ptxsplice.rewrite.region import Region
 
@@ -19,7 +18,7 @@ class OuterPhases:
     def __init__(self, flow: Flow, region: Region, phase_of: Mapping[Instruction, Phase]) -> None:
         self._reaching, self._region, self._phase_of = flow.reaching, region, phase_of
 
-    def result_in(self, held: Iterable[Value]) -> tuple[Place, ...]:
+    def result_in(self, held: Iterable[RegisterValue]) -> tuple[Place, ...]:
         """Its place among a phase's accumulators. On other paths it may be what they start as."""
         work, found = list(dict.fromkeys(held)), list[Place]()
         seen = set(work)
@@ -41,14 +40,14 @@ class OuterPhases:
         agreed = all(place == nearest for place in ends if place.phase is nearest.phase)
         return (nearest,) if agreed else ()
 
-    def operand_in(self, held: Iterable[Value]) -> tuple[Place, ...]:
+    def operand_in(self, held: Iterable[RegisterValue]) -> tuple[Place, ...]:
         """Its places in one operand of the first phase that reads it."""
         work, found = list(dict.fromkeys(held)), list[Place]()
         seen = set(work)
         for value in work:
             later = []
             for consumer in self._reaching.consumers(value):
-                if isinstance(consumer, Value):
+                if isinstance(consumer, RegisterValue):
                     later.append(consumer)
                 elif not self._region.holds(consumer.index):
                     found += self._places(consumer, value.register, "abc")

@@ -9,8 +9,7 @@ from dataclasses import replace
 
 from ptxsplice.analysis.flow import flow
 from ptxsplice.ir.glue import Glue, indented
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Label, Register, Variable, leaves
+from ptxsplice.ir.model import Instruction, Label, Register, Variable, leaves
 from ptxsplice.ir.printer import Named as Nameable
 from ptxsplice.ir.printer import declaration, guard_text, show
 from ptxsplice.rewrite.calls import POINTERS, Named

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ptxsplice.ir.glue import Glue
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Address, Immediate, Register, Special, Variable, leaves
+from ptxsplice.ir.model import Address, Immediate, Instruction, Register, Special, Variable, leaves
 from ptxsplice.ir.printer import guard_text, show
 from ptxsplice.rewrite.context import in_space
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from ptxsplice.analysis.flow import Flow, flow
 from ptxsplice.ir.glue import Glue, fresh_stem, identifier, word_type
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import (
+from ptxsplice.ir.model import (
     Address,
+    Function,
     Immediate,
+    Instruction,
     Not,
     Operand,
     Pair,

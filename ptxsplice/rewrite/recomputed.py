@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from ptxsplice.analysis.flow import Flow
-from ptxsplice.analysis.reaching import Value
+from ptxsplice.analysis.reaching import RegisterValue
 from ptxsplice.ir.glue import Glue
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Register, Special, Variable, leaves
+from ptxsplice.ir.model import Function, Instruction, Register, Special, Variable, leaves
 from ptxsplice.ir.printer import Named
 from ptxsplice.isa.expressions import Expression
 from ptxsplice.rewrite.context import Context, Contexts
@@ -72,7 +71,7 @@ class Formulas:
         for variable in flow.body.variables:
             self._declared[variable.name] = self._declared.get(variable.name, 0) + 1
 
-    def formula(self, values: Iterable[Value]) -> Formula | None:
+    def formula(self, values: Iterable[RegisterValue]) -> Formula | None:
         """For what a register holds on several paths, if that is one cheap thing."""
         value, *others = set(values)
         step = not others and value.instruction and self.step(value.instruction)

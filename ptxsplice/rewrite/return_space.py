@@ -9,8 +9,7 @@ from ptxsplice.analysis.cfg import Block
 from ptxsplice.analysis.flow import Flow, flow
 from ptxsplice.analysis.shape import BlockShape
 from ptxsplice.analysis.uniformity import Uniformity
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Variable
+from ptxsplice.ir.model import Immediate, Instruction, Variable
 from ptxsplice.rewrite.calls import Slot, extent, laid_out
 from ptxsplice.rewrite.region import Region
 from ptxsplice.rewrite.returning import SharedArea, most_threads

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ptxsplice.ir.glue import Glue
-from ptxsplice.ir.model import Function
-from ptxsplice.ir.operands import Variable
+from ptxsplice.ir.model import Function, Variable
 from ptxsplice.rewrite.calls import Slot, extent, laid_out
 from ptxsplice.source import PtxspliceError, suggest
 

@@ -12,8 +12,7 @@ from ptxsplice.analysis import reaching
 from ptxsplice.analysis.affine import Parameter, term_name
 from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.phases import Phase, op_of
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Register, Variable, Vector, leaves
+from ptxsplice.ir.model import Function, Instruction, Register, Variable, Vector, leaves
 from ptxsplice.rewrite.context import Context
 from ptxsplice.rewrite.crossing import Crossing, Exit, entering
 from ptxsplice.rewrite.descriptions import Descriptions
@@ -110,7 +109,7 @@ class Roles:
 
     def _meaning(
         self,
-        held: Sequence[reaching.Value],
+        held: Sequence[reaching.RegisterValue],
         writers: Sequence[Instruction],
         places: Sequence[Place],
         readers: Sequence[Instruction],

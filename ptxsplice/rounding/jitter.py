@@ -18,8 +18,7 @@ from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.numbering import items
 from ptxsplice.ir.effects import effects
 from ptxsplice.ir.glue import fresh_stem
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Immediate, Operand, Register
+from ptxsplice.ir.model import Function, Immediate, Instruction, Operand, Register
 from ptxsplice.ir.printer import guard_text, show
 from ptxsplice.isa.matrix import matrix_op
 from ptxsplice.numerics import formats

@@ -11,8 +11,7 @@ import numpy as np
 from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.phases import find_phases, op_of
 from ptxsplice.dump import Dump, Site
-from ptxsplice.ir.model import Function
-from ptxsplice.ir.operands import Immediate
+from ptxsplice.ir.model import Function, Immediate
 from ptxsplice.numerics.formats import Array
 from ptxsplice.oracle.probed_run import Probed, launches_of
 from ptxsplice.plan import Plan

@@ -7,9 +7,8 @@ from typing import TypeAlias
 
 from ptxsplice.analysis.affine import Affine, Parameter
 from ptxsplice.analysis.flow import flow
-from ptxsplice.analysis.reaching import Value
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Address, Operand, Variable, leaves
+from ptxsplice.analysis.reaching import RegisterValue
+from ptxsplice.ir.model import Address, Function, Instruction, Operand, Variable, leaves
 from ptxsplice.plan.arguments import POINTER_BYTES
 from ptxsplice.plan.device import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES
 from ptxsplice.plan.footprint import footprint
@@ -124,7 +123,9 @@ class _Finder:
 
     def _listed(self, form: Affine) -> Place | None:
         """The pointer that an address is based on, if that was loaded through a passed one."""
-        added = [t for t, factor in form.terms.items() if factor == 1 and isinstance(t, Value)]
+        added = [
+            t for t, factor in form.terms.items() if factor == 1 and isinstance(t, RegisterValue)
+        ]
         for value in () if form.base else added:
             load = value.instruction
             if load is None or load.operation.name != "ld" or load.operation.type.bits != 64:

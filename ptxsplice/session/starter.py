@@ -10,8 +10,7 @@ from pathlib import Path
 from ptxsplice import ir
 from ptxsplice.analysis.flow import flow
 from ptxsplice.ir.externs import DRIVER_FUNCTIONS
-from ptxsplice.ir.model import Function, Module
-from ptxsplice.ir.operands import Special, Variable, leaves
+from ptxsplice.ir.model import Function, Module, Special, Variable, leaves
 from ptxsplice.plan import elements, tomlfiles
 from ptxsplice.plan.device import TENSOR_MAP_BYTES
 from ptxsplice.plan.footprint import Footprint, footprint

@@ -8,7 +8,7 @@ from ptxsplice.analysis import intervals
 from ptxsplice.analysis.cfg import Loop
 from ptxsplice.analysis.fields import Field
 from ptxsplice.ir.meaning import meaning
-from ptxsplice.ir.operands import Special
+from ptxsplice.ir.model import Special
 from ptxsplice.isa.expressions import evaluate
 from tests.analysis.kernels import facts, register, wgmma
 

@@ -6,7 +6,7 @@ import pytest
 from ptxsplice import ir
 from ptxsplice.ir import modules
 from ptxsplice.ir.checking import check, fmt
-from ptxsplice.ir.operands import Address, Immediate, Relocation, Symbol, Vector
+from ptxsplice.ir.model import Address, Immediate, Relocation, Symbol, Vector
 from ptxsplice.ir.printer import show
 from ptxsplice.ir.sourcelines import source_line
 from ptxsplice.source import Edit, PtxspliceError

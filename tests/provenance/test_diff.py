@@ -102,7 +102,8 @@ def test_a_mistake_is_named_with_its_line(options, message, place):
 
 
 def test_an_element_that_is_not_written_blames_the_store():
-    body = f"ld.global.f32 %f0, [%d0]; {THIRD} setp.ne.u32 %p0, %i, 77;\n@%p0 st.global.f32 [%d1], %f1;"
+    body = f"ld.global.f32 %f0, [%d0]; {THIRD} setp.ne.u32 %p0, %i, 77;"
+    body += "\n@%p0 st.global.f32 [%d1], %f1;"
     first = ptxsplice.diff(each(THIRD), wrong := plan(body)).first
     assert (first.message, first.suspects[0].line) == (
         "y[77] is never written",
@@ -158,7 +159,8 @@ def test_a_branch_that_rounding_may_have_decided_is_refused():
     limit = np.float32(X[5] * np.float32(0.3))
     rough = np.float32(np.float16(limit))
     between = np.float32((limit + rough) / 2).view(np.uint32)
-    step = f"mov.f32 %f1, %s; setp.gt.f32 %p0, %f2, 0f{between:08X}; @%p0 bra over; neg.f32 %f1, %s; over:"
+    step = f"mov.f32 %f1, %s; setp.gt.f32 %p0, %f2, 0f{between:08X};"
+    step += " @%p0 bra over; neg.f32 %f1, %s; over:"
     with pytest.raises(ptxsplice.Unsupported, match="another way"):
         ptxsplice.diff(each(FINE + step), each(ROUGH + step))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ptxsplice import ir, isa
 from ptxsplice.emulator import scalar
-from ptxsplice.ir.operands import Immediate
+from ptxsplice.ir.model import Immediate
 from tools import gpu
 from tools.differential import inputs
 from tools.differential.scalar_forms import FORMS as FORMS

@@ -15,9 +15,8 @@ from ptxsplice.analysis.origins.model import Lines, Origin, Pointer, Use
 from ptxsplice.analysis.origins.pointers import Pointers
 from ptxsplice.analysis.origins.staging import Read, Staging, map_operand
 from ptxsplice.analysis.origins.walk import Change, Walk
-from ptxsplice.analysis.reaching import Value
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Address, Immediate, Operand, Variable
+from ptxsplice.analysis.reaching import RegisterValue
+from ptxsplice.ir.model import Address, Immediate, Instruction, Operand, Variable
 from ptxsplice.isa.matrix import MatrixOp, matrix_op
 
 _NEAR_PHASES = 6
@@ -157,7 +156,7 @@ class OriginFinder:
         reaching, added = self._flow.reaching, 0
         for _ in range(_DESCRIPTOR_STEPS):
             source = reaching.origin(index, operand)
-            step = source.instruction if isinstance(source, Value) else None
+            step = source.instruction if isinstance(source, RegisterValue) else None
             if step is None or step.guard or len(step.operands) < 2:
                 break
             name, index, operand = step.opcode.name, step.index, step.operands[1]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ptxsplice.ir.operands import Operand
+from ptxsplice.ir.model import Operand
 
 Use = tuple[int, Operand]  # an operand just before the instruction with this index
 

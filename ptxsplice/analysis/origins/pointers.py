@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ptxsplice.analysis.affine import Parameter
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.origins.model import Pointer
-from ptxsplice.analysis.reaching import Value
-from ptxsplice.ir.operands import Address, Operand, Register, Symbol, Variable, Vector
+from ptxsplice.analysis.reaching import RegisterValue
+from ptxsplice.ir.model import Address, Operand, Register, Symbol, Variable, Vector
 
 # How much a 64-bit value looks like a pointer. Of the two sides of a sum, the higher is the base.
 _NUMBER, _LOADED, _PASSED, _DECLARED, _IN_PARAMETER, _VARIABLE = range(6)
@@ -23,14 +23,14 @@ _SUMMED = {
 class _Base(NamedTuple):
     likeness: int = _NUMBER
     pointers: frozenset[Pointer] = frozenset()
-    later: frozenset[Value] = frozenset()  # what comes round a loop in its place
+    later: frozenset[RegisterValue] = frozenset()  # what comes round a loop in its place
 
 
 class Pointers:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._places = {variable: place for place, variable in enumerate(flow.function.params)}
-        self._known: dict[Value, _Base] = {}
+        self._known: dict[RegisterValue, _Base] = {}
 
     def of(self, index: int, operand: Operand) -> tuple[Pointer, ...]:
         """Empty where it is not known."""
@@ -43,7 +43,7 @@ class Pointers:
                 found |= base.pointers
         return tuple(sorted(found))
 
-    def _term(self, index: int, operand: Operand) -> Value | _Base:
+    def _term(self, index: int, operand: Operand) -> RegisterValue | _Base:
         match operand:
             case Register() | Address(Register()):
                 register = operand.base if isinstance(operand, Address) else operand
@@ -63,34 +63,38 @@ class Pointers:
             place, offset, str(Parameter(variable, offset, 64, None if is_only_struct else place))
         )
 
-    def _resolved(self, root: Value | _Base) -> _Base:
+    def _resolved(self, root: RegisterValue | _Base) -> _Base:
         """With a stack of its own, since an unrolled loop makes a long chain."""
-        stack = [root] if isinstance(root, Value) else []
-        waiting: set[Value] = set()
+        stack = [root] if isinstance(root, RegisterValue) else []
+        waiting: set[RegisterValue] = set()
         while stack:
             value = stack[-1]
             terms, later = self._terms(value)
-            open_terms = [t for t in terms if isinstance(t, Value) and t not in self._known]
+            open_terms = [t for t in terms if isinstance(t, RegisterValue) and t not in self._known]
             if open_terms and value not in waiting:
                 waiting.add(value)
                 stack += [term for term in open_terms if term not in waiting]
                 continue
-            bases = [self._known.get(t, _Base()) if isinstance(t, Value) else t for t in terms]
+            bases = [
+                self._known.get(t, _Base()) if isinstance(t, RegisterValue) else t for t in terms
+            ]
             self._known[stack.pop()] = self._combined(value, bases, later)
-        return self._known[root] if isinstance(root, Value) else root
+        return self._known[root] if isinstance(root, RegisterValue) else root
 
-    def _terms(self, value: Value) -> tuple[list[Value | _Base], frozenset[Value]]:
+    def _terms(
+        self, value: RegisterValue
+    ) -> tuple[list[RegisterValue | _Base], frozenset[RegisterValue]]:
         """What a value is made of, and apart from that what comes to it round a loop."""
         position, writer = self._flow.cfg.position, value.instruction
 
-        def place(of: Value) -> int:
+        def place(of: RegisterValue) -> int:
             if of.instruction:
                 return 2 * position[of.instruction.index] + 1
             return 2 * position[of.join.first] if of.join and of.join.first < len(position) else -1
 
         inputs = self._flow.reaching.inputs(value)
         later = frozenset(each for each in inputs if place(each) >= place(value))
-        terms: list[Value | _Base] = [each for each in inputs if each not in later]
+        terms: list[RegisterValue | _Base] = [each for each in inputs if each not in later]
         if writer is not None:
             name = writer.operation.name
             if name in ("ld", "ldu"):
@@ -99,7 +103,7 @@ class Pointers:
                 terms += [self._term(writer.index, each) for each in writer.operands[chosen]]
         return terms, later
 
-    def _passed(self, value: Value) -> _Base | None:
+    def _passed(self, value: RegisterValue) -> _Base | None:
         load = value.instruction
         if load is None or load.operation.space != "param":
             return None
@@ -112,7 +116,9 @@ class Pointers:
         pointer = self._pointer(variable, address.constant + 8 * item)
         return _Base(_DECLARED if variable.pointer else _PASSED, frozenset({pointer}))
 
-    def _combined(self, value: Value, bases: list[_Base], later: frozenset[Value]) -> _Base:
+    def _combined(
+        self, value: RegisterValue, bases: list[_Base], later: frozenset[RegisterValue]
+    ) -> _Base:
         operation = value.instruction.operation if value.instruction else None
         likeness = max((base.likeness for base in bases), default=_NUMBER)
         if operation and operation.name in _SUMMED:

@@ -16,8 +16,16 @@ from ptxsplice.analysis.cfg import Block, Loop
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.origins.samples import Arithmetic, Sample, Threads
 from ptxsplice.ir.meaning import meaning
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Address, Immediate, Operand, Register, Special, Variable, leaves
+from ptxsplice.ir.model import (
+    Address,
+    Immediate,
+    Instruction,
+    Operand,
+    Register,
+    Special,
+    Variable,
+    leaves,
+)
 from ptxsplice.isa.expressions import Expression, Leaf
 
 _FEW_PASSES, _OUTER_PASSES, _MOST_PASSES = 6, 2, 256

@@ -15,8 +15,7 @@ from ptxsplice.analysis.origins.model import Use
 from ptxsplice.analysis.origins.rehearsal import Rehearsal, Visit
 from ptxsplice.analysis.origins.samples import Sample, Threads
 from ptxsplice.analysis.roles import Roles
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Address, Operand, Special, Variable, leaves
+from ptxsplice.ir.model import Address, Function, Instruction, Operand, Special, Variable, leaves
 from ptxsplice.isa.matrix import matrix_op, wmma_transfer
 
 Words = int  # a set of 4-byte words of shared memory, as bits

@@ -7,9 +7,8 @@ from enum import IntEnum
 
 from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.origins.model import Use
-from ptxsplice.analysis.reaching import Value
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Operand, Register, Special, Vector, leaves
+from ptxsplice.analysis.reaching import RegisterValue
+from ptxsplice.ir.model import Immediate, Instruction, Operand, Register, Special, Vector, leaves
 
 # The operands that an instruction hands on unchanged.
 CARRIED = {"mov": slice(1, 2), "selp": slice(1, 3), "slct": slice(1, 3)}
@@ -53,10 +52,10 @@ class Walk:
         """Returns the instructions at which arithmetic begins."""
         reaching, arithmetic = self._flow.reaching, list[int]()
         # With each value, whether it is data itself, where else it may be a mask or a selector.
-        work: list[tuple[Value, Change, bool]] = []
-        seen: set[tuple[Value, Change, bool]] = set()
+        work: list[tuple[RegisterValue, Change, bool]] = []
+        seen: set[tuple[RegisterValue, Change, bool]] = set()
 
-        def visit(value: Value, change: Change, is_data: bool) -> None:
+        def visit(value: RegisterValue, change: Change, is_data: bool) -> None:
             if (item := (value, change, is_data)) not in seen:
                 seen.add(item)
                 work.append(item)
@@ -112,7 +111,7 @@ class Walk:
         """Most of a kernel passes through this loop, so it works on plain instruction indices."""
         reaching, effects, horizon = self._flow.reaching, self._flow.effects, self._horizon
         work = list(dict.fromkeys(starts))
-        seen, merges, writes = set(work), set[Value](), reaching.writes
+        seen, merges, writes = set(work), set[RegisterValue](), reaching.writes
         for index in work:
             if index in self._stops:
                 self.ends[index, Change.COMPUTED] = None
@@ -132,7 +131,7 @@ class Walk:
         if starts and not any(change is Change.COMPUTED for _, change in self.ends):
             self.words.add("earlier" if "earlier" in self.words else "indices")
 
-    def _writers(self, value: Value, seen: set[Value]) -> list[int]:
+    def _writers(self, value: RegisterValue, seen: set[RegisterValue]) -> list[int]:
         writers, work = [], [value]
         for value in work:
             if value not in seen and not self._gives_up_at(_place(value)):
@@ -155,7 +154,7 @@ def _clamps(conversion: Instruction) -> bool:
     return not conversion.operation.flags.isdisjoint(("relu", "sat"))
 
 
-def _place(value: Value) -> int:
+def _place(value: RegisterValue) -> int:
     if value.instruction is not None:
         return value.instruction.index
     return value.join.first if value.join else 0

@@ -9,8 +9,7 @@ from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.numbering import Identify, Numbering, registers
 from ptxsplice.analysis.phases.model import Chain, Phase, op_of
 from ptxsplice.analysis.phases.trace import Trace
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Instruction, Register
 
 
 def alternatives(flow: Flow, trace: Trace) -> dict[int, int]:

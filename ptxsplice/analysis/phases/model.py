@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ptxsplice.analysis.numbering import registers
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Instruction, Register
 from ptxsplice.isa.matrix import MatrixOp, matrix_op
 
 

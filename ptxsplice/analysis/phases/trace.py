@@ -10,9 +10,8 @@ from ptxsplice.analysis.flow import Flow
 from ptxsplice.analysis.numbering import items
 from ptxsplice.analysis.origins.walk import CARRIED
 from ptxsplice.analysis.phases.model import op_of
-from ptxsplice.analysis.reaching import Value
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Register, leaves
+from ptxsplice.analysis.reaching import RegisterValue
+from ptxsplice.ir.model import Instruction, Register, leaves
 
 
 def starts_afresh(flow: Flow, mma: Instruction) -> bool:
@@ -36,8 +35,8 @@ class Trace:
         self.carried: dict[int, int] = {}  # the same for this or a later mma, round a loop
         self.merged: set[tuple[int, int]] = set()  # (earlier, later): they meet in one register
         self.reads: list[tuple[Instruction, int]] = []  # by anything but a carrier or a C
-        self._origin: dict[Value, int] = {}
-        self._work: list[tuple[int, int, int, Value]] = []
+        self._origin: dict[RegisterValue, int] = {}
+        self._work: list[tuple[int, int, int, RegisterValue]] = []
         self._ticket = count()
         for rank, instruction in enumerate(self.mma):
             self._write(instruction, rank)
@@ -49,7 +48,7 @@ class Trace:
         for register in self._flow.effects[instruction.index].writes:
             self._queue(self._flow.reaching.written(instruction.index, register), origin)
 
-    def _queue(self, value: Value, origin: int) -> None:
+    def _queue(self, value: RegisterValue, origin: int) -> None:
         if value.instruction is not None:
             place = 2 * self._position[value.instruction.index] + 1
         else:
@@ -57,7 +56,7 @@ class Trace:
             place = 2 * self._position[value.join.first]
         heapq.heappush(self._work, (place, -origin, next(self._ticket), value))
 
-    def _arrive(self, value: Value, origin: int) -> None:
+    def _arrive(self, value: RegisterValue, origin: int) -> None:
         known = self._origin.get(value, -1)
         if known not in (-1, origin) and (value.join or value.instruction in self.rank):
             self.merged.add((min(known, origin), max(known, origin)))
@@ -65,7 +64,7 @@ class Trace:
             return
         self._origin[value] = origin
         for consumer in self._flow.reaching.consumers(value):
-            if isinstance(consumer, Value):
+            if isinstance(consumer, RegisterValue):
                 self._queue(consumer, origin)
             elif consumer in self.rank:
                 self._feed(consumer, value.register, origin)

@@ -16,8 +16,7 @@ from ptxsplice.emulator.native.machine import MASK, RECORD_WORDS, SLOT_BYTES
 from ptxsplice.emulator.scalar.folding import folded_operands
 from ptxsplice.emulator.steps import Reader, Step, nothing
 from ptxsplice.emulator.values import Array
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Address, Immediate, Register, Variable
+from ptxsplice.ir.model import Address, Immediate, Instruction, Register, Variable
 from ptxsplice.isa import Operation
 from ptxsplice.isa.expressions import signed
 from ptxsplice.source import Span

@@ -11,8 +11,7 @@ from ptxsplice.emulator import scalar
 from ptxsplice.emulator.native import floats, integers, jit, loads, machine
 from ptxsplice.emulator.native.llvm import Term
 from ptxsplice.ir.meaning import meaning
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Not, Operand, Pair, Register, Vector
+from ptxsplice.ir.model import Immediate, Instruction, Not, Operand, Pair, Register, Vector
 from ptxsplice.isa import TYPES, Operation
 from ptxsplice.isa.expressions import signed
 from ptxsplice.isa.integers import is_lowered

@@ -20,8 +20,7 @@ from ptxsplice.emulator.tma import boxes, encoding, transfers
 from ptxsplice.emulator.tma.boxes import PIECE
 from ptxsplice.emulator.tma.transfers import Issuer, Side, Transfer
 from ptxsplice.emulator.values import NONE, Array
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Address, Operand
+from ptxsplice.ir.model import Address, Instruction, Operand
 from ptxsplice.plan.device import TENSOR_MAP_ALIGNMENT, TensorLayout
 from ptxsplice.source import Unsupported
 

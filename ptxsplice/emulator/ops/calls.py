@@ -18,9 +18,8 @@ from ptxsplice.emulator.ops import amd
 from ptxsplice.emulator.program import Code
 from ptxsplice.emulator.steps import Aligned, Control, Reader, Writer
 from ptxsplice.emulator.values import Value
-from ptxsplice.ir import operands as ir
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Label, Operand, Symbol, Variable
+from ptxsplice.ir import model as ir
+from ptxsplice.ir.model import Function, Instruction, Label, Operand, Symbol, Variable
 from ptxsplice.isa import TYPES
 from ptxsplice.source import Unsupported, limits
 

@@ -12,8 +12,7 @@ from ptxsplice.emulator.memory import spaces
 from ptxsplice.emulator.memory.bounds import misaligned
 from ptxsplice.emulator.steps import Run
 from ptxsplice.emulator.values import NONE, Array, Partial, as_mask, bits_of
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Not, Operand, Register
+from ptxsplice.ir.model import Instruction, Not, Operand, Register
 
 
 def _copy(instruction: Instruction, decoder: Decoder) -> Run:

@@ -19,8 +19,7 @@ from ptxsplice.emulator.memory.regions import PARAM_SLOT, SLOT_BITS
 from ptxsplice.emulator.scalar.folding import folded_operands
 from ptxsplice.emulator.steps import Run, nothing
 from ptxsplice.emulator.values import Array, Partial, Value
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Operand, Register
+from ptxsplice.ir.model import Instruction, Operand, Register
 from ptxsplice.isa import TYPES
 
 

@@ -10,8 +10,7 @@ from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory import local, spaces
 from ptxsplice.emulator.steps import Run
 from ptxsplice.emulator.values import Value
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Address, Operand, Sink, Variable
+from ptxsplice.ir.model import Address, Instruction, Operand, Sink, Variable
 from ptxsplice.source import Unsupported
 
 

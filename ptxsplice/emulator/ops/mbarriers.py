@@ -16,8 +16,7 @@ from ptxsplice.emulator.memory.arrivals import Arrival
 from ptxsplice.emulator.ops import copies
 from ptxsplice.emulator.steps import Run
 from ptxsplice.emulator.values import NONE, Array, any_lane, as_mask
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Operand, Pair
+from ptxsplice.ir.model import Immediate, Instruction, Operand, Pair
 from ptxsplice.source import Unsupported
 
 _Finder = Callable[[Group], Iterator[tuple[int, Mbarrier, Array]]]

@@ -18,8 +18,7 @@ from ptxsplice.emulator.native.products import NativeProduct
 from ptxsplice.emulator.ops.warp import whole_warps
 from ptxsplice.emulator.steps import Aligned, Reader, Writer
 from ptxsplice.emulator.values import LANE, Array, Partial, Value, across_lanes, bits_of
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Operand
+from ptxsplice.ir.model import Instruction, Operand
 from ptxsplice.isa import fragments
 from ptxsplice.isa.matrix import MatrixOp, matrix_op
 from ptxsplice.numerics import tensor_core

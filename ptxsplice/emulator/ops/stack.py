@@ -10,8 +10,7 @@ from ptxsplice.emulator.findings import Finding
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.memory import local
 from ptxsplice.emulator.steps import Run
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate
+from ptxsplice.ir.model import Immediate, Instruction
 
 _MOST_BYTES = 512 << 10  # of a thread's local memory, on any card
 _UNWRITTEN = ("memory from alloca that was never written",)

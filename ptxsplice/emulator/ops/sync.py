@@ -10,8 +10,7 @@ from ptxsplice.emulator.findings import Finding, at, first
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.steps import Control, Run
 from ptxsplice.emulator.values import NONE, Array
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Operand
+from ptxsplice.ir.model import Immediate, Instruction, Operand
 
 _BARRIERS = 16
 

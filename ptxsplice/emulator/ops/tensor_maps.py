@@ -14,8 +14,7 @@ from ptxsplice.emulator.steps import Aligned, Run
 from ptxsplice.emulator.tma import encoding
 from ptxsplice.emulator.tma.encoding import Field
 from ptxsplice.emulator.values import LANE, Array, Partial, Value
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Operand
+from ptxsplice.ir.model import Instruction, Operand
 from ptxsplice.plan.device import TENSOR_MAP_BYTES
 from ptxsplice.source import Unsupported
 

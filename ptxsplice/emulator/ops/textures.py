@@ -21,8 +21,7 @@ from ptxsplice.emulator.images import Image
 from ptxsplice.emulator.memory.bounds import misaligned, out_of_bounds
 from ptxsplice.emulator.steps import Run, Writer
 from ptxsplice.emulator.values import Array, Value
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Address, Immediate, Operand, Pair, Register, Vector
+from ptxsplice.ir.model import Address, Immediate, Instruction, Operand, Pair, Register, Vector
 from ptxsplice.source import Unsupported
 
 _Finder = Callable[[Group], Iterator[tuple[Image, Array]]]

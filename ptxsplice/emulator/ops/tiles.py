@@ -15,8 +15,7 @@ from ptxsplice.emulator.ops import mma
 from ptxsplice.emulator.ops.warp import per_warp, whole_warps
 from ptxsplice.emulator.steps import Aligned
 from ptxsplice.emulator.values import LANE, NONE, Array, across_lanes, as_mask
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Operand
+from ptxsplice.ir.model import Immediate, Instruction, Operand
 from ptxsplice.isa import fragments
 from ptxsplice.isa.matrix import Transfer, wmma_transfer
 

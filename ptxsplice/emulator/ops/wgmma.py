@@ -18,8 +18,7 @@ from ptxsplice.emulator.ops import mma
 from ptxsplice.emulator.ops.warp import per_warp, whole_warps
 from ptxsplice.emulator.steps import Aligned, Reader, Run, nothing
 from ptxsplice.emulator.values import Array, Partial, Value
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Operand, Vector
+from ptxsplice.ir.model import Immediate, Instruction, Operand, Vector
 from ptxsplice.isa import TYPES, fragments
 from ptxsplice.isa.matrix import MatrixOp
 from ptxsplice.numerics.tensor_core import Unit

@@ -14,8 +14,7 @@ import numpy as np
 
 from ptxsplice.emulator.findings import Finding, report
 from ptxsplice.emulator.values import EVERY, NONE, Array, as_mask, uniform
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Instruction, Register
 
 _WAIT_HINT = (
     "commit the wgmma and wait for it first: wgmma.wait_group N leaves the N latest groups in "

@@ -35,8 +35,7 @@ from ptxsplice.emulator.values import (
     bits_of,
     uniform,
 )
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Instruction, Register
 from ptxsplice.source import Fault, Span
 
 

@@ -17,8 +17,7 @@ from ptxsplice.emulator.sanitizer.events import Channel, Scope
 from ptxsplice.emulator.sanitizer.sites import Site, Sites
 from ptxsplice.emulator.steps import Action, Aligned, Control, Exchange, Run
 from ptxsplice.emulator.values import NONE, Array, Value, as_mask, uniform
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Register, Vector
+from ptxsplice.ir.model import Function, Instruction, Register, Vector
 from ptxsplice.isa import Operation
 
 _Hook = Callable[[TracedBatch, Array], None]  # of a batch, and the lanes that run an instruction

@@ -14,8 +14,7 @@ from ptxsplice.emulator.findings import Finding, at, first, report
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.steps import Reader, Run
 from ptxsplice.emulator.values import NONE, Array, Value
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Register
+from ptxsplice.ir.model import Immediate, Instruction, Register
 from ptxsplice.isa import TYPES, Type
 from ptxsplice.isa.matrix import MatrixOp, matrix_op
 from ptxsplice.numerics import formats

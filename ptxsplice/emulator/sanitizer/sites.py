@@ -10,8 +10,7 @@ import numpy as np
 from ptxsplice.analysis.flow import flow
 from ptxsplice.emulator.sanitizer.events import Scope
 from ptxsplice.emulator.values import Array
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Function, Instruction, Register
 from ptxsplice.source import Span
 
 _SCOPES = {"cta": Scope.BLOCK, "cluster": Scope.CLUSTER}

@@ -14,7 +14,7 @@ from ptxsplice.emulator.scalar import (
     video,
 )
 from ptxsplice.emulator.scalar.op import Operands, ScalarOp, constant, dtype
-from ptxsplice.ir.operands import Immediate, Modified, Pair, Sink
+from ptxsplice.ir.model import Immediate, Modified, Pair, Sink
 from ptxsplice.isa import Operation
 
 __all__ = ["NAMES", "ScalarOp", "constant", "dtype", "lookup"]

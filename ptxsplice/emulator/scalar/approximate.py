@@ -5,7 +5,7 @@ from __future__ import annotations
 from ptxsplice.emulator.modifiers import accept, refusal
 from ptxsplice.emulator.scalar.op import HALVES, Builder, Operands, ScalarOp, giving
 from ptxsplice.emulator.scalar.pairs import on_halves
-from ptxsplice.ir.operands import Immediate
+from ptxsplice.ir.model import Immediate
 from ptxsplice.isa import Operation
 from ptxsplice.numerics import approx
 

@@ -10,7 +10,7 @@ import numpy as np
 from ptxsplice.emulator.modifiers import accept, refusal
 from ptxsplice.emulator.scalar.integer import reader, values_dtype
 from ptxsplice.emulator.scalar.op import BITS, INTEGERS, Builder, Operands, ScalarOp, giving
-from ptxsplice.ir.operands import Immediate
+from ptxsplice.ir.model import Immediate
 from ptxsplice.isa import Operation
 from ptxsplice.numerics.formats import Array, width
 

@@ -18,7 +18,7 @@ from ptxsplice.emulator.scalar.op import (
     dtype,
     giving,
 )
-from ptxsplice.ir.operands import Pair
+from ptxsplice.ir.model import Pair
 from ptxsplice.isa import Operation, Type
 from ptxsplice.numerics import formats, ieee
 from ptxsplice.numerics.formats import Array

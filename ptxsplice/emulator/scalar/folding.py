@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ptxsplice.analysis.reaching import Reaching, Value
+from ptxsplice.analysis.reaching import Reaching, RegisterValue
 from ptxsplice.emulator.scalar import constant, lookup
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Operand, Register
+from ptxsplice.ir.model import Immediate, Instruction, Operand, Register
 from ptxsplice.source import Unsupported
 
 _DEPTH = 8  # instructions from the literals to the argument
@@ -27,7 +26,7 @@ def _literal(
     user: Instruction, operand: Operand, reaching: Reaching, depth: int
 ) -> Immediate | None:
     found = reaching.origin(user.index, operand)
-    if not isinstance(found, Value):
+    if not isinstance(found, RegisterValue):
         return found if isinstance(found, Immediate) else None
     maker = found.instruction
     if maker is None or maker.guard or depth == _DEPTH or maker.operands[0] is not found.register:

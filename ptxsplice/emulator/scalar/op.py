@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ptxsplice.ir.operands import Immediate, Operand
+from ptxsplice.ir.model import Immediate, Operand
 from ptxsplice.isa import TYPES, Operation
 from ptxsplice.numerics import formats
 from ptxsplice.numerics.formats import Array

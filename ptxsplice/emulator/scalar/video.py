@@ -9,7 +9,7 @@ import numpy as np
 from ptxsplice.emulator.modifiers import accept, refusal
 from ptxsplice.emulator.scalar.comparison import ORDER
 from ptxsplice.emulator.scalar.op import Builder, Operands, ScalarOp, giving
-from ptxsplice.ir.operands import Modified
+from ptxsplice.ir.model import Modified
 from ptxsplice.isa import Operation
 from ptxsplice.numerics.convert import integer_range
 from ptxsplice.numerics.formats import Array, to_integer

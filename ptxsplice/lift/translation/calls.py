@@ -5,8 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ptxsplice import isa
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Address, Group, Operand, Register, Symbol, Variable
+from ptxsplice.ir.model import (
+    Address,
+    Function,
+    Group,
+    Instruction,
+    Operand,
+    Register,
+    Symbol,
+    Variable,
+)
 from ptxsplice.lift.graph import ANY, BITS, EVERYTHING, NUMBER, UNSIGNED, Node, constant, op
 from ptxsplice.lift.translation.frame import Frame, items
 

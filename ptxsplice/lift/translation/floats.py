@@ -6,8 +6,7 @@ import math
 import struct
 
 from ptxsplice import isa
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Pair
+from ptxsplice.ir.model import Instruction, Pair
 from ptxsplice.lift.builder import PACK
 from ptxsplice.lift.graph import UNSIGNED, Node, Op, constant, op
 from ptxsplice.lift.translation.frame import CPP_TYPES, Frame, modified

@@ -9,11 +9,12 @@ from typing import Protocol
 
 from ptxsplice import isa
 from ptxsplice.analysis.flow import flow
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import (
+from ptxsplice.ir.model import (
     Address,
     Element,
+    Function,
     Immediate,
+    Instruction,
     Modified,
     Not,
     Operand,

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ptxsplice import isa
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Pair, Vector
+from ptxsplice.ir.model import Instruction, Pair, Vector
 from ptxsplice.isa import expressions
 from ptxsplice.isa.expressions import Apply, Constant, Expression, Leaf
 from ptxsplice.isa.integers import is_lowered, lower

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from ptxsplice import isa
 from ptxsplice.analysis.numbering import registers
 from ptxsplice.analysis.phases import Phase, op_of
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Register, Vector
+from ptxsplice.ir.model import Immediate, Instruction, Register, Vector
 from ptxsplice.isa.fragments import transfer_fragment
 from ptxsplice.isa.matrix import MatrixOp, wmma_transfer
 from ptxsplice.lift import tiles

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ptxsplice import isa
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Operand, Register, Sink
+from ptxsplice.ir.model import Immediate, Instruction, Operand, Register, Sink
 from ptxsplice.lift.graph import (
     ANY,
     EVERYTHING,

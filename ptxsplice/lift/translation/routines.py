@@ -9,8 +9,7 @@ from ptxsplice import isa
 from ptxsplice.analysis.cfg import falls_through
 from ptxsplice.analysis.flow import flow
 from ptxsplice.analysis.phases import find_phases
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Function, Instruction, Register
 from ptxsplice.isa.expressions import PRIMITIVES
 from ptxsplice.lift.builder import Builder
 from ptxsplice.lift.control import Control, ordered

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ptxsplice import isa
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Address, Immediate, Operand, Vector
+from ptxsplice.ir.model import Address, Immediate, Instruction, Operand, Vector
 from ptxsplice.lift.graph import EVERYTHING, NUMBER, Node, op
 from ptxsplice.lift.translation.frame import Frame
 from ptxsplice.lift.translation.warps import effect, is_unused

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ptxsplice import isa
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import (
+from ptxsplice.ir.model import (
     Address,
     Element,
     Immediate,
+    Instruction,
     Modified,
     Not,
     Operand,

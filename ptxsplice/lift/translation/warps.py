@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ptxsplice import isa
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Immediate, Operand, Pair, Register
+from ptxsplice.ir.model import Immediate, Instruction, Operand, Pair, Register
 from ptxsplice.lift.graph import ANY, EVERYTHING, NUMBER, OWN, Node, op
 from ptxsplice.lift.translation.frame import Frame, items, modified
 

@@ -10,8 +10,7 @@ from ptxsplice.emulator import scalar
 from ptxsplice.emulator.decoder import Decoder, flattened
 from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.values import Array, bits_of
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Instruction, Register
 from ptxsplice.isa import Type
 from ptxsplice.numerics import formats
 from ptxsplice.provenance.operators import OPERATORS

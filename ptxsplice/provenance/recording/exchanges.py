@@ -10,7 +10,7 @@ from ptxsplice.emulator.decoder import flattened
 from ptxsplice.emulator.group import Frame, Group
 from ptxsplice.emulator.steps import Control, Exchange, Reader
 from ptxsplice.emulator.values import Array, Value, bits_of
-from ptxsplice.ir import operands as ir
+from ptxsplice.ir import model as ir
 from ptxsplice.ir.model import Function, Instruction
 from ptxsplice.provenance.recording.shadow import Shadow, has_data, shadow_of
 from ptxsplice.provenance.tape import Entry

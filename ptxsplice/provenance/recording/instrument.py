@@ -16,8 +16,7 @@ from ptxsplice.emulator.steps import Action, Aligned, Control, Exchange, Run, no
 from ptxsplice.emulator.symbols import Symbols
 from ptxsplice.emulator.translation import Translation, translate
 from ptxsplice.emulator.values import bits_of
-from ptxsplice.ir.model import Function, Instruction
-from ptxsplice.ir.operands import Register
+from ptxsplice.ir.model import Function, Instruction, Register
 from ptxsplice.isa.matrix import matrix_op
 from ptxsplice.provenance.recording import arithmetic, exchanges, matrices, memory
 from ptxsplice.provenance.recording.shadow import RecordedBatch, Rule, Shadow, shadow_of

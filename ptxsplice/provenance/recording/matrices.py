@@ -13,7 +13,7 @@ from ptxsplice.emulator.group import Group
 from ptxsplice.emulator.ops import mma, tiles, wgmma
 from ptxsplice.emulator.ops.warp import per_warp
 from ptxsplice.emulator.values import LANE, Array, across_lanes, as_mask, bits_of
-from ptxsplice.ir import operands as ir
+from ptxsplice.ir import model as ir
 from ptxsplice.ir.model import Instruction
 from ptxsplice.isa import fragments
 from ptxsplice.isa.matrix import matrix_op

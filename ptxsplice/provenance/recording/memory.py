@@ -15,8 +15,7 @@ from ptxsplice.emulator.steps import Run
 from ptxsplice.emulator.tma.boxes import PIECE
 from ptxsplice.emulator.tma.transfers import Transfer, fetch
 from ptxsplice.emulator.values import NONE, Array, across_lanes, as_mask, bits_of
-from ptxsplice.ir.model import Instruction
-from ptxsplice.ir.operands import Not
+from ptxsplice.ir.model import Instruction, Not
 from ptxsplice.isa import TYPES
 from ptxsplice.provenance import tape as tapes
 from ptxsplice.provenance.recording.shadow import Reach, Rule, Shadow, has_data, shadow_of

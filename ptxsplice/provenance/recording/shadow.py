@@ -14,7 +14,7 @@ from ptxsplice.emulator.memory import spaces
 from ptxsplice.emulator.memory.races import Access
 from ptxsplice.emulator.memory.regions import Region, common_bytes
 from ptxsplice.emulator.values import EVERY, Array, bits_of
-from ptxsplice.ir import operands as ir
+from ptxsplice.ir import model as ir
 from ptxsplice.ir.model import Instruction
 from ptxsplice.provenance import tape as tapes
 from ptxsplice.provenance.tape import DATA, ORIGIN, Entry, Load, Operand, Store, Tape

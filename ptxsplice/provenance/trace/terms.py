@@ -136,9 +136,9 @@ class Terms:
         if entry.operator in (*OPERATORS, "whole"):
             function = OPERATORS.get(entry.operator, OPERATORS["cvt"]).value
             with np.errstate(all="ignore"):
-                unrounded = function(*(np.float64(each.value) for each in operands))
-            unrounded = float(np.clip(unrounded, *limits_of(entry) or (None, np.inf)))
-        items = [(each,) for each in operands]
+                exact = function(*(np.float64(each.value) for each in operands))
+            unrounded = float(np.clip(exact, *limits_of(entry) or (None, np.inf)))
+        items: list[tuple[Term, ...]] = [(each,) for each in operands]
         return Making(entry.operator, items, Counter([entry.instruction]), unrounded)
 
     def _operands(self, term: Term) -> list[list[Term]]:
@@ -182,7 +182,8 @@ class Terms:
         """What a launch left in an element."""
         history, top = self._history, np.array([term.address + term.size - 1])
         writers = history.launches[term.launch].spans.writers(top)
-        parts, stores, how, place = [], Counter[Instruction](), tapes.STORED, ""
+        parts: list[Term] = []
+        stores, how, place = Counter[Instruction](), tapes.STORED, ""
         for evaluation in self._ideals.evaluations(term.launch, writers):
             tape, written = evaluation.tape, evaluation.tape.written
             places, there = written.find(term.address + np.arange(term.size))

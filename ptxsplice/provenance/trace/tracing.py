@@ -132,7 +132,7 @@ def _in_phase(
         index[:] = _inside(name, index, matrix.shape[3:])
     reached = {}
     for tiles in matrix.tiles:
-        blocks, warps, visits, rows, columns = np.broadcast_arrays(*tiles.index)
+        blocks, warps, visits, rows, columns = np.broadcast_arrays(*tiles.places)
         own = (blocks == matrix.blocks.index(block)) & (rows == index[0]) & (columns == index[1])
         for spot in map(tuple, np.argwhere(own)):
             reached[int(warps[spot]), int(visits[spot])] = tiles, spot

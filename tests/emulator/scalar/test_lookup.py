@@ -10,7 +10,7 @@ from ptxsplice.analysis.flow import flow
 from ptxsplice.emulator import CpuDevice, scalar
 from ptxsplice.emulator.scalar.folding import folded_operands
 from ptxsplice.emulator.scalar.pairs import Tabulating
-from ptxsplice.ir.operands import Immediate
+from ptxsplice.ir.model import Immediate
 from ptxsplice.numerics import ieee
 from ptxsplice.source import Unsupported
 from tests.support import HEADER
