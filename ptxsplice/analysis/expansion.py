@@ -11,7 +11,7 @@ _DEEPEST = 100  # instructions; a value further back stays a leaf
 
 
 class Expansions:
-    """A leaf's source is a Special, a Variable, or a RegisterValue that no one integer instruction gives.
+    """A leaf's source is a Special, a Variable, or a value that no one integer instruction gives.
 
     A variable stands for its address in whichever space is asked for: `cvta` changes nothing.
     """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ class Tiles(NamedTuple):
 
     entry: Entry
     operand: Operand  # [taking warp, row, column]
-    index: tuple[Array, ...]  # into [block, warp, visit, row, column], broadcasting to that
+    places: tuple[Array, ...]  # into [block, warp, visit, row, column], broadcasting to that
 
 
 class Matrix(NamedTuple):
@@ -56,7 +56,9 @@ class PhaseMatrices:
                 corner = corners[entry.instruction]
                 tiles.append(_tiles(tape, entry, operand, corner, visits[corner]))
                 visits[corner] = visits[corner] + entry.threads
-        extents = np.max([[each.max() + 1 for each in t.index] for t in tiles] or [[0] * 5], axis=0)
+        extents = np.max(
+            [[each.max() + 1 for each in t.places] for t in tiles] or [[0] * 5], axis=0
+        )
         per_matrix = _warps_of(next(iter(corners)))
         shape = (len(blocks), -(-tape.block_warps // per_matrix), *map(int, extents[2:]))
         return Matrix(blocks, shape, tiles)

@@ -151,32 +151,43 @@ class _Packer:
         return arrays.pointer_to(name, view)
 
     def _descriptor(self, name: str, descriptor: Any) -> Iterator[Argument | str]:
-        from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
-
-        shape, strides = list(descriptor.shape), list(descriptor.strides)
+        shape, strides = descriptor.shape, descriptor.strides
         start, facts = self._pointer(name, descriptor.base), next(self._descriptors, None)
         if facts is None:  # a card without TMA
             yield from (start, *(Scalar("s64", each) for each in (*shape, *strides)))
             yield Scalar("u8", int(descriptor.padding == "nan"))
+            if hasattr(descriptor, "round_f32_to_tf32"):  # Triton 3.6 has no such parameter
+                yield Scalar("u8", int(descriptor.round_f32_to_tf32))
         else:
-            types, code = list(TENSOR_ELEMENT_BYTES), TMA_DTYPE_DEVICE_TO_HOST[facts["elem_type"]]
-            if code >= len(types):
-                raise Unsupported(f"a plan cannot describe {name}, whose elements are packed")
-            tensor_map = TensorMap(
-                f"{name}_map",
-                str(start),
-                types[code],
-                shape[::-1],
-                [stride * facts["elem_size"] for stride in strides[-2::-1]],
-                facts["block_size"][::-1],
-                swizzle=_SWIZZLES[facts["swizzle"]],
-                fill=descriptor.padding,
-                l2_promotion=128,
-            )
-            self.maps.append(tensor_map)
-            yield tensor_map.name
+            self.maps.append(_tensor_map(name, str(start), descriptor, facts))
+            yield self.maps[-1].name
         yield from (Scalar("s32", each) for each in shape)
         yield from (Scalar("s64", each) for each in strides)
+
+
+def _tensor_map(name: str, start: str, descriptor: Any, facts: dict[str, Any]) -> TensorMap:
+    from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
+
+    types, code = list(TENSOR_ELEMENT_BYTES), TMA_DTYPE_DEVICE_TO_HOST[facts["elem_type"]]
+    if code >= len(types):
+        raise Unsupported(f"a plan cannot describe {name}, whose elements are packed")
+    tile: dict[str, Any] = {"box": facts["block_size"][::-1]}
+    if facts.get("is_im2col"):
+        tile = dict(zip(("pixels", "channels"), facts["block_size"], strict=True))
+        tile["lower_corner"] = descriptor.pixel_box_lower_corner[::-1]
+        tile["upper_corner"] = descriptor.pixel_box_upper_corner[::-1]
+        tile["element_strides"] = descriptor.element_strides and descriptor.element_strides[::-1]
+    return TensorMap(
+        f"{name}_map",
+        start,
+        "tf32" if getattr(descriptor, "round_f32_to_tf32", False) else types[code],
+        list(descriptor.shape)[::-1],
+        [stride * facts["elem_size"] for stride in list(descriptor.strides)[-2::-1]],
+        swizzle=_SWIZZLES[facts["swizzle"]],
+        fill=descriptor.padding,
+        l2_promotion=128,
+        **tile,
+    )
 
 
 def _number(type: str, value: Any) -> Argument:

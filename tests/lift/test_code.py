@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.callee.support import standalone
+from tests.lift.support import standalone
 
 from ptxsplice import Unsupported, ir, support_header
 from ptxsplice.lift.indices import best_loops

@@ -7,7 +7,7 @@ import os
 
 import numpy as np
 import pytest
-from tests.callee.support import results, some_region, spliced, standalone
+from tests.lift.support import results, some_region, spliced, standalone
 
 from ptxsplice import load_plan
 from tests.lift.programs import plan_of, program

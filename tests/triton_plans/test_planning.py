@@ -80,7 +80,7 @@ def test_autotuning_takes_the_first_configuration_that_agrees():
         (kernels.doubled, 1, [np.zeros(4, complex), 1, 32], {}, "argument x_ptr"),
         (kernels.doubled, 1, [np.zeros(4), 1, 32], {"warps": 2}, "warps"),
         (kernels.doubled, 1, [np.zeros(4), 1, 32], {"target": "gfx1201"}, "no target"),
-        (kernels.doubled, 1, [np.zeros(4), 1, 33], {}, "power of 2"),
+        (kernels.doubled, 1, [np.zeros(4), 1, 36], {}, "power of 2"),
         (kernels.doubled, (0,), [np.zeros(4, np.float32), 40, 32], {}, "at least 1"),
     ],
 )
