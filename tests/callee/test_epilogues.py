@@ -184,7 +184,7 @@ def test_inner_phases_have_the_types_of_their_whole_operands():
     assert "probe_P2_A" in hopper and "probe_P2_B" not in hopper
 
 
-ENCODINGS = """.version 8.0\n.target sm_89\n.address_size 64
+ENCODINGS = """.version 8.1\n.target sm_89\n.address_size 64
 .visible .entry k(.param .u64 data) {
 .reg .b32 %x, %r<4>, %t, %b; .reg .b16 %h<3>; .reg .b64 %q;
 ld.param.u64 %q, [data]; mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x; mad.lo.u32 %t, %b, 256, %t;
