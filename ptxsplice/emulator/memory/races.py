@@ -149,6 +149,8 @@ class Races:
     def _contested(self, access: Access) -> bool:
         """Whether two warps may write one cell. Where blocks share addresses, one look does."""
         rows, mask = tables.rows_at(access.offsets, access.size), access.mask
+        if rows.shape[1] == self._warp.size and tables.tile_of(rows):
+            return False
         if len(rows) == 1 < len(mask):
             mask = as_mask(np.asarray(mask.any(axis=0, keepdims=True)))
         owners = np.empty((len(rows), self._shape[1], 1), self._warp.dtype)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptxsplice.emulator.values import EVERY, Array
+from ptxsplice.emulator.values import EVERY, Array, extremes
 
 _SHIFTS = {1 << shift: np.array(shift) for shift in range(64)}
 
@@ -39,18 +39,47 @@ def flat_rows(table: Array, rows: Array) -> Array:
 def put(table: Array, rows: Array, items: Array, mask: Array) -> None:
     """Write rows of a table that `widened` has prepared. Of several lanes, the last prevails."""
     whole = _item(table.itemsize * table.shape[2])  # rows move much faster as single items
-    source, starts = np.ascontiguousarray(items).view(whole)[..., 0], _starts(*table.shape[:2])
+    source = np.ascontiguousarray(items).view(whole)[..., 0]
+    blocks: Array | slice = slice(None)
     if len(mask) > 1 and mask.size == len(mask):  # whole blocks
-        blocks = np.flatnonzero(mask)
-        rows, source, starts = (a[blocks] if len(a) > 1 else a for a in (rows, source, starts))
-        mask = EVERY
-    places = rows + starts if len(table) > 1 else rows
+        blocks, mask = np.flatnonzero(mask), EVERY
+        rows, source = (a.take(blocks, axis=0) if len(a) > 1 else a for a in (rows, source))
+    if mask is EVERY and source.shape[1] <= rows.shape[1] and (tile := tile_of(rows)):
+        for axis in (1, 2):
+            if source.shape[axis] < rows.shape[axis]:
+                source = source.repeat(rows.shape[axis], axis)
+        ordered = source.reshape(len(source), -1, 1).take(tile.lanes, axis=1)
+        table[blocks, tile.rows] = ordered.view(table.dtype)
+        return
+    places = rows + _starts(*table.shape[:2])[blocks] if len(table) > 1 else rows
     if mask is not EVERY:
         places, source, mask = np.broadcast_arrays(places, source, mask)
         places, source = places[mask], source[mask]
     elif source.shape[1] > places.shape[1] or source.shape[2] > places.shape[2]:
         places, source = np.broadcast_arrays(places, source)
     table.view(whole).reshape(-1)[places] = source
+
+
+class Tile(NamedTuple):
+    """Rows without a gap, of which each lane has one, the same in every block."""
+
+    rows: slice
+    lanes: Array  # of each row, counted through the block
+
+
+def tile_of(rows: Array) -> Tile | None:
+    """What the copy of a tile writes. A loop asks again and again about the same few."""
+    return _tile(rows.tobytes(), rows.dtype) if len(rows) == 1 and rows.shape[2] > 1 else None
+
+
+@functools.lru_cache(maxsize=256)
+def _tile(data: bytes, dtype: np.dtype[Any]) -> Tile | None:
+    rows = np.frombuffer(data, dtype)
+    low, high = extremes(rows)
+    if high - low + 1 != len(rows):
+        return None
+    lanes = rows.argsort()
+    return Tile(slice(low, high + 1), lanes) if np.diff(rows[lanes]).all() else None
 
 
 @functools.lru_cache(maxsize=64)

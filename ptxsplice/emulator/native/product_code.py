@@ -48,6 +48,8 @@ class _Writer:
         self._halves = product.adder.result == "f16"
         self._doubts = code.scratch(_WORDS.size)
         self._totals = code.scratch(4 * product.m * product.n)
+        self._powers = code.scratch(_WORDS.size * product.m)
+        self._sums = code.scratch(_WORDS.size * product.m * (product.k // _SUMMED + 1))
 
     def text(self) -> str:
         code, product = self._code, self._product
@@ -149,36 +151,53 @@ class _Writer:
 
     def _step(self, left: _Factor, right: _Factor, depths: Sequence[int], column: Term) -> None:
         """One pass through the adder, for eight columns of every row."""
-        product, count = self._product, self._per_word
+        product, count, code = self._product, self._per_word, self._code
         elements = [divmod(k, count) for k in depths]  # the word and the plane of each
         pairs = list(dict.fromkeys((word, plane // 2) for word, plane in elements))
 
         def down(planes: Term, kind: Kind, word: int, plane: int) -> Term:
             return planes.load(kind, column + (plane * right.size + 4 * word * product.n))
 
-        b_values = [down(right.values, _SINGLES, *element) for element in elements]
+        def across(planes: Term, item: str, row: Term, word: int, plane: int) -> Term:
+            offset = row * (4 * product.k // count) + (plane * left.size + 4 * word)
+            return planes.load(Kind(item), offset).repeated(WIDE)
+
+        # Three short loops let the processor overlap more rows than one long loop does.
         b_exponents = [down(right.exponents, _PAIRS, *pair) for pair in pairs]
-        with self._code.loop(product.m) as row:
-            start, at = row * (4 * product.k // count), row * (4 * product.n) + column
-
-            def across(planes: Term, item: str, word: int, plane: int) -> Term:
-                offset = start + (plane * left.size + 4 * word)
-                return planes.load(Kind(item), offset).repeated(WIDE)
-
+        with code.loop(product.m) as row:
             exponents = [
-                across(left.exponents, "i32", *pair).viewed("i16") + other
+                across(left.exponents, "i32", row, *pair).viewed("i16") + other
                 for pair, other in zip(pairs, b_exponents, strict=True)
             ]
-            addend = self._totals.load(_SINGLES, at)
-            power = self._largest_power(exponents, addend)
+            addend = self._totals.load(_SINGLES, row * (4 * product.n) + column)
+            self._powers.store(self._largest_power(exponents, addend), row * _WORDS.size)
+        b_values = [down(right.values, _SINGLES, *element) for element in elements]
+        with code.loop(product.m) as row:
+            power = self._powers.load(_WORDS, row * _WORDS.size)
             scale = (power.like(254 + product.adder.aligned << 23) - power).viewed("float")
             terms = [
-                (across(left.values, "float", *element) * other * scale).cast("fptosi", "i32")
+                (across(left.values, "float", row, *element) * other * scale).cast("fptosi", "i32")
                 for element, other in zip(elements, b_values, strict=True)
             ]
+            addend = self._totals.load(_SINGLES, row * (4 * product.n) + column)
             terms.append((addend * scale).cast("fptosi", "i32"))
+            parts = self._parts(terms)
+            for number, part in enumerate(parts):
+                self._sums.store(part, (row + number * product.m) * _WORDS.size)
+        with code.loop(product.m) as row:
+            power = self._powers.load(_WORDS, row * _WORDS.size)
             last_place = (power - (product.adder.aligned << 23)).viewed("float")
-            self._totals.store(self._rounded(terms, last_place), at)
+            parts = [
+                self._sums.load(_WORDS, (row + number * product.m) * _WORDS.size)
+                for number in range(len(parts))
+            ]
+            self._totals.store(self._rounded(parts, last_place), row * (4 * product.n) + column)
+
+    def _parts(self, terms: list[Term]) -> list[Term]:
+        """Sums of the terms, as few as stay within 32 bits."""
+        fit = len(terms) << self._product.adder.aligned + 2 <= 1 << 31
+        length = len(terms) if fit else _SUMMED
+        return [_sum(terms[i : i + length]) for i in range(0, len(terms), length)]
 
     def _largest_power(self, exponents: list[Term], addend: Term) -> Term:
         """The power of two to which the terms are aligned, as the bits of a float32."""
@@ -190,12 +209,11 @@ class _Writer:
             own = own.test("!=", 0).select(own.maximum(_LEAST_HALF), 0)
         return power.maximum(own)
 
-    def _rounded(self, terms: list[Term], last_place: Term) -> Term:
+    def _rounded(self, parts: list[Term], last_place: Term) -> Term:
         """The sum of whole numbers of last places, as the adder's result."""
         adder = self._product.adder
-        if len(terms) << adder.aligned + 2 <= 1 << 31 and not self._halves:
-            return _toward_zero(_sum(terms), adder.kept) * last_place
-        parts = [_sum(terms[i : i + _SUMMED]) for i in range(0, len(terms), _SUMMED)]
+        if len(parts) == 1 and not self._halves:
+            return _toward_zero(parts[0], adder.kept) * last_place
         total = _sum([part.cast("sitofp", "double") for part in parts])
         if self._halves:
             return self._nearest_half(total * last_place.cast("fpext", "double"))

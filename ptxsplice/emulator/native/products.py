@@ -62,4 +62,4 @@ class NativeProduct:
 
 def _packed(array: Array, length: int) -> Array:
     """With each warp's words spelled out, side by side."""
-    return np.ascontiguousarray(np.broadcast_to(array, (*array.shape[:2], length)))
+    return array.repeat(length // array.shape[2], axis=2)
