@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.lift.support import standalone
 
 from ptxsplice import Unsupported, ir, support_header
 from ptxsplice.lift.indices import best_loops
 from ptxsplice.lift.source_file import kernel_source
 from ptxsplice.lift.tokens import count_tokens
+from tests.lift.support import standalone
 from tests.rewrite.kernels import TANGLE, kernel, line_of, words
 from tests.support import ROOT, shared, shared_names
 

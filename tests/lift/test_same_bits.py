@@ -7,10 +7,10 @@ import os
 
 import numpy as np
 import pytest
-from tests.lift.support import results, some_region, spliced, standalone
 
 from ptxsplice import load_plan
 from tests.lift.programs import plan_of, program
+from tests.lift.support import results, some_region, spliced, standalone
 from tests.support import ROOT, shared, shared_names
 
 pytestmark = pytest.mark.nvrtc
