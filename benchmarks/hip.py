@@ -1,6 +1,7 @@
 """`verify --rounding` of a kernel's lift to HIP, beside `verify` of its lift to CUDA.
 
-Every run starts from an empty cache, so that both sides compile, as they do after an edit.
+Every run starts from an empty cache, so that both sides compile, as they do after an edit. The three
+take turns, and the quickest of three rounds counts.
 """
 
 import os
@@ -13,6 +14,7 @@ from measure import PTXSPLICE, ROOT, SHARED, measure, report
 from ptxsplice import lift_layer
 
 CASES = ROOT / "layers" / "swin_block", SHARED / "cases" / "swin_fp8"
+ARCHES = "gfx1100", "gfx1201"
 
 
 def verifying(case: Path, arch: str | None) -> float:
@@ -30,9 +32,10 @@ def verifying(case: Path, arch: str | None) -> float:
 def main() -> None:
     for case in CASES:
         if case.is_dir() and case.name in (sys.argv[1:] or [case.name]):
-            cuda = verifying(case, None)
-            for arch in ("gfx1100", "gfx1201"):
-                report(f"{case.name}: {arch} / CUDA, CPU time", verifying(case, arch), cuda, 3)
+            rounds = [[verifying(case, arch) for arch in (None, *ARCHES)] for _ in range(3)]
+            cuda, *hip = map(min, zip(*rounds, strict=True))
+            for arch, seconds in zip(ARCHES, hip, strict=True):
+                report(f"{case.name}: {arch} / CUDA, CPU time", seconds, cuda, 3)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,10 @@ class RegisterSets:
             bit = digits.find("1", bit + 1)
         return found
 
+    def among(self, mask: int, registers: Iterable[Register]) -> set[Register]:
+        bits = self._bit
+        return {each for each in registers if each in bits and mask >> bits[each] & 1}
+
 
 class Liveness:
     """A guarded write kills nothing, and a function's `.reg` returns are live where it returns.
@@ -53,6 +57,27 @@ class Liveness:
 
     def live_out(self, block: Block) -> set[Register]:
         return self._sets.registers(self._out(block))
+
+    def used_and_live_out(self, block: Block) -> set[Register]:
+        """Only those that the block reads or writes, so that it costs no more than the block."""
+        used: set[Register] = set()
+        for reads, writes, _ in self._effects[block.first : block.stop]:
+            used.update(reads, writes)
+        return self._sets.among(self._out(block), used)
+
+    def any_before(self, index: int, registers: Iterable[Register]) -> bool:
+        """Whether `before` has one of these. It looks ahead only until it knows."""
+        block, unsettled = self._cfg.block_at[index], set(registers)
+        if block is self._cfg.exit:
+            return bool(self._sets.among(self._returned, unsettled))
+        for at in range(index, block.stop):
+            if not unsettled.isdisjoint(self._effects[at].reads):
+                return True
+            if self._cfg.instructions[at].guard is None:
+                unsettled.difference_update(self._effects[at].writes)
+            if not unsettled:
+                return False
+        return bool(self._sets.among(self._out(block), unsettled))
 
     def before(self, index: int) -> set[Register]:
         """Live just before an instruction; one past the last is where control falls off the end."""

@@ -151,7 +151,7 @@ def _drop_dead(steps: list[Step], facts: Flow) -> None:
     """Free each register after its last use, and skip arithmetic whose results have none."""
     effects, instructions = facts.effects, facts.instructions
     for block in facts.cfg.blocks:
-        live = facts.liveness.live_out(block)
+        live = facts.liveness.used_and_live_out(block)
         for index in range(block.stop - 1, block.first - 1, -1):
             step, (reads, writes, row) = steps[index], effects[index]
             if live.isdisjoint(writes) and (row.pure or row.name in _MATRIX_VALUES):

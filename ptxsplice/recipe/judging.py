@@ -13,6 +13,7 @@ from ptxsplice.compare import Comparison, SiteReport, Tolerance, compare
 from ptxsplice.compare.results import Rounding
 from ptxsplice.compare.undefined import with_undefined
 from ptxsplice.dump import Dump
+from ptxsplice.emulator.ops import amd
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.numerics.tensor_core import MODELS
 from ptxsplice.oracle.probed_run import launches_of
@@ -149,7 +150,7 @@ def _other_models(contest: Contest, culprit: SiteReport) -> Iterator[str]:
             yield f"the dump is equal under {model}, and not this run's: give --model {model}"
             return
         yield f"the dump names no arithmetic model; if not {found.model}, give --model"
-    if not any(finding.kind == "rounding" for finding in culprit.findings):
+    if _uses_rdna3(contest.port) or all(each.kind != "rounding" for each in culprit.findings):
         return
     for model in _models_giving(contest, found, [culprit.name], replayed=True):
         both = None if "replay" in found.evidence else _both_under(contest, model)
@@ -160,6 +161,11 @@ def _other_models(contest: Contest, culprit: SiteReport) -> Iterator[str]:
         else:
             yield f"equal under {model}: every bit matches with --model {model} --fresh"
         return
+
+
+def _uses_rdna3(port: Module) -> bool:
+    """Its matrix unit is off by a unit even on small integers, as none of NVIDIA's is."""
+    return any(wmma.family == "rdna3" for wmma in map(amd.find, port.functions) if wmma)
 
 
 def _models_giving(

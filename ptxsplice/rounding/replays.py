@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -142,8 +143,8 @@ def _is_dead_end(point: Point) -> bool:
     facts = flow(point.function)
     if not point.function.module.text.startswith("//", point.offset):
         return False  # the original's own mma, not a marker
-    index = next((i.index for i in facts.instructions if i.start >= point.offset), None)
-    registers = () if index is None else facts.liveness.before(index)
-    live = {(register.declaration, register.name) for register in registers}
-    held = [read.value for read in point.reads if not isinstance(read.value, Immediate)]
-    return not any((register.declaration, register.name) in live for register in held)
+    index = bisect.bisect_left(facts.instructions, point.offset, key=lambda each: each.start)
+    values = (read.value for read in point.reads)
+    held = {value.name: value.declaration for value in values if not isinstance(value, Immediate)}
+    own = [r for r in facts.body.registers if r.name in held and r.declaration is held[r.name]]
+    return index == len(facts.instructions) or not facts.liveness.any_before(index, own)

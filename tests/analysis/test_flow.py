@@ -96,12 +96,16 @@ def test_liveness_and_definitions_on_random_graphs():
     for seed in SEEDS:
         f = tangle(seed)
         size, runs = len(f.instructions), reach([0], partial(following, f))
+        for block in f.cfg.blocks:
+            used = {r for e in f.effects[block.first : block.stop] for r in e.reads + e.writes}
+            assert f.liveness.used_and_live_out(block) == f.liveness.live_out(block) & used
         for r in f.body.registers:
             unkilled = partial(reach, onward=partial(unless_killed, f, r))
             readers = {i for i in range(size) if r in f.effects[i].reads}
             seen_from = {w: unkilled(following(f, w)) for w in f.reaching.writes(r) if w in runs}
             for index in range(size):
                 assert (r in f.liveness.before(index)) == bool(unkilled([index]) & readers)
+                assert f.liveness.any_before(index, [r]) == (r in f.liveness.before(index))
                 assert (r in f.liveness.after(index)) == bool(
                     unkilled(following(f, index)) & readers
                 )

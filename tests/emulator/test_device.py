@@ -194,6 +194,7 @@ def test_memory_grows_neither_with_the_grid_nor_with_the_kernel(small_batches, m
         tracemalloc.stop()
         return most
 
+    peak(200, 900)  # whatever is imported or compiled on first use
     assert max(peak(200, 10), peak(1, 900)) < 2 * peak(1, 10)
 
 
