@@ -1,7 +1,7 @@
 """`verify --rounding` of a kernel's lift to HIP, beside `verify` of its lift to CUDA.
 
-Every run starts from an empty cache, so that both sides compile, as they do after an edit. The three
-take turns, and the quickest of three rounds counts.
+Every run starts from an empty cache, so that both sides compile, as they do after an edit.
+The three take turns, and the quickest of three rounds counts.
 """
 
 import os
