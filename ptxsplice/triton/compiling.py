@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import warnings
 from typing import Any, NamedTuple
@@ -95,6 +96,9 @@ def compile_for(
             backend, keywords, *binder(**keywords)
         )
         source = ASTSource(function, signature, constants, attributes)
+        # Triton's cache would answer for the same text in another file, with that file's lines.
+        key = hashlib.sha256(f"{source.hash()}{function.fn.__code__.co_filename!a}".encode())
+        source.hash = key.hexdigest
         return Compiled(triton.compile(source, target=card, options=parsed.__dict__), signature)
     except Exception as error:
         cause = f"\n{error.__cause__}" if error.__cause__ else ""

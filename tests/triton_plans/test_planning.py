@@ -108,3 +108,12 @@ def test_the_manuals_example_passes(tmp_path):
     assert len(tests) == 3
     for test in tests:
         test()
+
+
+def test_a_kernel_that_was_copied_names_its_own_file(tmp_path):
+    source = "import triton, triton.language as tl\n@triton.jit\ndef one(x):\n    tl.store(x, 1)\n"
+    for name in "first.py", "second.py":
+        (tmp_path / name).write_text(source)
+        kernel = runpy.run_path(str(tmp_path / name))["one"]
+        text = triton_plan(kernel, (1,), np.zeros(1, np.int32)).open_module().text
+        assert str(tmp_path / name) in text
