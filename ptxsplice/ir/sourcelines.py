@@ -23,6 +23,7 @@ from ptxsplice.syntax import scan
 _NUMBER = re.compile(r"(?<![\w$%.+])(?:0[xX][\da-fA-F]+|\d+)(?![\w$])")
 _CALLERS_IN_COMMENT = re.compile(r"[ \t]*//[^\n@]*(@\[[^\n]*)")
 _CALLER = re.compile(r"@\[ (.+?):(\d+)(?::(\d+))?(?= [@\]])")
+_ASSEMBLY_EDGE = re.compile(r"// (begin|end) inline asm")
 _ESCAPE = re.compile(rb"\\([0-7]{1,3}|.)")
 _RANGE = re.compile(r"(.+?):(\d{1,9})(?::\d{1,9})?(?: *(?:\.\.|-) *(?:\1:)?(\d{1,9}))?")
 _COMPILER_FILE = re.compile(
@@ -200,6 +201,12 @@ def _read_locs(body: Span, files: dict[int, str]) -> tuple[list[int], list[Inlin
     by_name = {os.path.basename(path): path for path in reversed(files.values())}
     latest: dict[tuple[int, ...], Inlining] = {}
     offsets, found = [], []
+    edges = list(_ASSEMBLY_EDGE.finditer(text, body.start, body.end))
+
+    def counts_assembly(file: int, offset: int) -> bool:
+        """LLVM adds one for each line of an inline `asm`, as if that stood in the Python file."""
+        place = bisect_right(edges, offset, key=re.Match.start)
+        return place > 0 and edges[place - 1][1] == "begin" and files.get(file, "").endswith(".py")
 
     def frame(file: int, line: int, column: int) -> Inlining:
         # Line 0 is a compiler's word for code that belongs to no one line.
@@ -209,7 +216,7 @@ def _read_locs(body: Span, files: dict[int, str]) -> tuple[list[int], list[Inlin
         if match.lastindex != scan.LOC or not re.match(r"\.loc\b", match[scan.LOC]):
             continue
         numbers = tuple(map(_value, _NUMBER.findall(re.sub(scan.COMMENT, " ", match[scan.LOC]))))
-        if len(numbers) < 3:
+        if len(numbers) < 3 or counts_assembly(numbers[0], match.start(scan.LOC)):
             continue
         frames = frame(*numbers[:3])
         if len(numbers) >= 6:

@@ -81,3 +81,21 @@ def test_a_range_names_a_file_by_a_tail_of_its_path(text, covered):
 )
 def test_a_range_is_read_as_editors_and_compilers_write_it(text, wanted):
     assert SourceRange.parse(text) == wanted
+
+
+@pytest.mark.parametrize(("file", "lines"), [("k.py", [9, 9, 9, 12]), ("k.cu", [10, 11, 11, 12])])
+def test_lines_of_inline_assembly_are_no_lines_of_python(file, lines):
+    found = module(
+        """.loc 1 9 5
+        // begin inline asm
+        .loc 1 10 5
+        mov.b32 %r, 0;
+        .loc 1 11 5
+        mov.b32 %r, 1;
+        // end inline asm
+        mov.b32 %r, 2;
+        .loc 1 12 5
+        ret;""",
+        file,
+    )
+    assert places(found) == [[f"{file}:{line}"] for line in lines]
