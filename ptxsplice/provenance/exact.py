@@ -85,6 +85,7 @@ def _reinterpreted(source: Source, values: Array, near: float) -> tuple[Array, A
     factor = np.where(scaled, ratio, np.sign(ratio))
     relative = (np.abs(source.ideal - source.actual) + source.slack) / np.abs(source.actual)
     unknown = np.nan_to_num(np.abs(values) * np.minimum(relative, 1.0), posinf=0.0)
+    unknown = np.where(np.isinf(source.slack), np.inf, unknown)
     known = scaled | rounded
     ideal = np.where(known, source.ideal * factor, values)
     return ideal, np.where(known, source.slack * np.abs(factor), unknown), known
@@ -168,13 +169,14 @@ class Evaluation:
         type = self._float_view(entry)
         values = formats.to_float64(entry.bits, type)
         ideal, slack, settled = values, np.zeros(values.shape), np.zeros(values.shape, bool)
-        units = []
+        units, rough = [], np.zeros(values.shape, int)
         for operand in entry.operands:
             source = self.source(np.broadcast_to(operand.nodes, values.shape))
             if (loaded := np.broadcast_to(is_loaded(operand.tags), values.shape)).any():
                 source = self._with_loaded(source, operand, loaded, type)
             units.append(np.where(source.whole, source.slack, 0.0))
             present = ~source.whole & ~is_constant(operand.tags) & ~settled
+            rough += present & ((source.slack > 0) | (np.abs(source.ideal - source.actual) > 0))
             if present.any():
                 own, own_slack, known = _reinterpreted(source, values, _ROUNDED_BITS)
                 ideal = np.where(present & known, own, ideal)
@@ -187,6 +189,8 @@ class Evaluation:
                     & (np.abs(values) <= 2 * np.abs(source.actual))
                     & (2 * np.abs(values) >= np.abs(source.actual))
                 )
+        if entry.instruction.operation.name == "xor":  # of two floats, it keeps no relative error
+            slack = np.where((rough > 1) & ~settled, np.inf, slack)
         unit = _integer_slack(entry, units)
         whole = (unit > 0) | (not formats.is_float(type))
         return Source(values, ideal, np.where(whole, unit, slack), whole)

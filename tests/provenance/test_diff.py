@@ -14,6 +14,11 @@ EXP = f"mul.f32 %f2, %f0, {LOG2E}; ex2.approx.f32 %f1, %f2;"
 THIRD = "div.rn.f32 %f1, %f0, 0f40400000;"
 ROUGH = "mul.f32 %f2, %f0, %s; cvt.rn.f16.f32 %h0, %f2; cvt.f32.f16 %f2, %h0;"
 FINE = "mul.f32 %f2, %f0, %s;"
+ROUGH_THIRD = ROUGH.replace("%s", "0f3EAAAAAB")
+SWAP = (
+    "mov.b32 %r0, %f2; shfl.sync.bfly.b32 %r1, %r0, 1, 31, -1; xor.b32 %r1, %r0, %r1;"
+    "xor.b32 %r0, %r1, %r0; mov.b32 %f1, %r0;"
+)
 ALIKE = {
     "a reciprocal constant": (THIRD, "mul.f32 %f1, %f0, 0f3EAAAAAB;"),
     "a detour through f16": (THIRD, f"cvt.rn.f16.f32 %h0, %f0; cvt.f32.f16 %f0, %h0; {THIRD}"),
@@ -42,6 +47,10 @@ ALIKE = {
         f"{start} mul.f32 %f2, %f2, 0f45800000; cvt.rni.f32.f32 %f1, %f2;"
         for start in (FINE, ROUGH)
     ),
+    "an exchange between lanes by xor": (
+        f"{THIRD} shfl.sync.bfly.b32 %f1, %f1, 1, 31, -1;",
+        f"{ROUGH_THIRD} {SWAP}",
+    ),
     "a call and local memory": (
         THIRD,
         "cvt.rn.f16.f32 %h0, %f0; st.local.b16 [own+6], %h0; ld.local.b16 %h1, [own+6];"
@@ -57,6 +66,10 @@ UNLIKE = {
     "an error far below f16's rounding": (
         f"{ROUGH} mov.f32 %f1, %f2;",
         f"mul.f32 %f0, %f0, 0f3F8001A3; {ROUGH} mov.f32 %f1, %f2;",
+    ),
+    "an exchange with another lane": (
+        f"{THIRD} shfl.sync.bfly.b32 %f1, %f1, 2, 31, -1;",
+        f"{ROUGH_THIRD} {SWAP}",
     ),
     "another base": (EXP, "ex2.approx.f32 %f1, %f0;"),
     "an overflow": (
@@ -78,6 +91,13 @@ def test_rounding_explains(name):
 @pytest.mark.parametrize("name", UNLIKE)
 def test_rounding_does_not_explain(name):
     assert not ptxsplice.diff(*map(each, UNLIKE[name]))
+
+
+def test_floats_mixed_beyond_recognition_are_neither_passed_nor_blamed():
+    hidden = SWAP.replace("xor.b32 %r0,", "brev.b32 %r1, %r1; brev.b32 %r1, %r1; xor.b32 %r0,")
+    plain = each(f"{THIRD} shfl.sync.bfly.b32 %f1, %f1, 1, 31, -1;")
+    with pytest.raises(ptxsplice.PtxspliceError, match="cannot tell"):
+        ptxsplice.diff(plain, each(f"{ROUGH_THIRD} {hidden}"))
 
 
 def test_sums_in_other_orders_pass():

@@ -150,7 +150,7 @@ def _require_decided(judgements: Sequence[Judgement]) -> None:
             element = each.a.named.element(int((each.status == Status.UNDECIDED).argmax()))
             raise Unsupported(
                 f"cannot tell whether rounding explains {count:,} elements, first {element}: "
-                "rounding may have changed an integer or a comparison on which they depend",
+                "rounding may have changed an integer, a comparison or bits on which they depend",
                 hint=f"look at it with `ptxsplice trace`, or {_COMPARE}",
             )
 

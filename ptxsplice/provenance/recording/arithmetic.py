@@ -14,6 +14,7 @@ from ptxsplice.ir.model import Instruction, Register
 from ptxsplice.isa import Type
 from ptxsplice.numerics import formats
 from ptxsplice.provenance.operators import OPERATORS
+from ptxsplice.provenance.recording.cancelling import without_cancelled
 from ptxsplice.provenance.recording.shadow import Rule, Shadow, Tags, has_data
 from ptxsplice.provenance.tape import DATA, LOADED, ORIGIN, Entry
 
@@ -98,7 +99,8 @@ class Lanewise:
             result = result.view(np.uint8) if result.dtype == bool else result
             entry = Entry(self._instruction, operator, operands, result, type, threads)
             entry.steers = self._steers
-            return shadow.tape.add(entry)
+            made = shadow.tape.add(entry)
+            return without_cancelled(shadow.tape, entry, made) if name == "xor" else made
 
         if name == "selp":
             return [self._selected(shadow, node, tags, bits, results[0])]
