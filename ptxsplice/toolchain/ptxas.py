@@ -20,6 +20,8 @@ _VARIABLE = "PTXSPLICE_PTXAS"
 _OLDEST = 90  # every ptxas since 11.8 knows it, and it takes the PTX of all earlier targets
 _THOR = (101, 110)  # one chip, before CUDA 13 and since; a ptxas knows only one of the names
 _TARGET = re.compile(r'//[^\n]*|/\*.*?\*/|"[^"\n]*"|\.target\b[^.]*?\bsm_(\d+)([af]?)', re.S)
+_VERSION = re.compile(r"//[^\n]*|/\*.*?\*/|\.version\b[^.]*?(\d+\.\d+)", re.S)
+_MINOR_BEHIND = re.compile(r"Unsupported \.version (\d+)\.\d+; current version is '(\1\.\d+)'")
 _DIAGNOSTIC = re.compile(r"^ptxas (?:.*?, line (\d+); )?(?:error|fatal)\s*: (.*)$", re.M)
 _KINDS = {"Unresolved extern": "unresolved_extern", "Special register": "special_register"}
 _NEEDS_VERSION = re.compile(r"requires (?:PTX ISA )?\.version (\d+)\.(\d+)")
@@ -169,9 +171,17 @@ def _invoke(source: Source, flags: Sequence[str]) -> tuple[bytes, str]:
     program = os.path.abspath(_required())
     try:
         with tempfile.TemporaryDirectory(prefix="ptxsplice-") as folder:
-            # ptxas refuses any non-ASCII byte, even in a comment, and a last line left open.
-            Path(folder, "in.ptx").write_bytes(source.text.encode("ascii", "replace") + b"\n")
-            status, log = _execute([program, *flags, "in.ptx", "-o", "out.cubin"], folder)
+
+            def attempt(text: str) -> tuple[int, str]:
+                # ptxas refuses any non-ASCII byte, even in a comment, and a last line left open.
+                Path(folder, "in.ptx").write_bytes(text.encode("ascii", "replace") + b"\n")
+                return _execute([program, *flags, "in.ptx", "-o", "out.cubin"], folder)
+
+            status, log = attempt(source.text)
+            if status and (behind := _MINOR_BEHIND.search(log)):
+                # Compilers state their own newest version, whether or not they use any of it.
+                status, again = attempt(_with_version(source.text, behind[2]))
+                log = log + again if status else again
             if status:
                 raise _refusal(source, status, log)
             output = Path(folder, "out.cubin")
@@ -181,6 +191,11 @@ def _invoke(source: Source, flags: Sequence[str]) -> tuple[bytes, str]:
             f"cannot use the temporary folder: {error.strerror}",
             hint="free some space, or set TMPDIR",
         ) from None
+
+
+def _with_version(text: str, version: str) -> str:
+    stated = next(match for match in _VERSION.finditer(text) if match[1])
+    return text[: stated.start(1)] + version + text[stated.end(1) :]
 
 
 def _refusal(source: Source, status: int, log: str) -> PtxspliceError:

@@ -111,6 +111,16 @@ def test_a_module_newer_than_ptxas_names_the_way_round():
         ptxas.check(SCALE.replace(".version 8.7", ".version 99.0"))
 
 
+@pytest.mark.ptxas
+def test_a_later_minor_version_passes_if_nothing_of_it_is_used():
+    major = int(ptxas.version().partition(".")[0]) - 4  # CUDA 13 has PTX 9
+    later = "// .version 1.0\n" + SCALE.replace(".version 8.7", f".version {major}.9")
+    assert ptxas.assemble(later, use_cache=False).cubin
+    with pytest.raises(Unsupported, match=r"(?s)Unsupported \.version.*frobnicate") as raised:
+        ptxas.check(later.replace("ret;", "frobnicate; ret;"))
+    assert raised.value.kind == "old_ptxas"
+
+
 @pytest.mark.nvrtc
 def test_cuda_compiles_with_its_own_headers_and_ours():
     source = """#include <cuda_fp16.h>
