@@ -41,6 +41,7 @@ _CONSTANTS = {
 _ROUNDED_BITS = 2.0**-6  # the most that integer operations change a float by, when they round it
 _SENTINEL = 2.0**13  # a difference of two equal values this large is one of a mask with itself
 _ADDITIVE = {"add", "sub", "min", "max", "neg", "abs", "cvt", "cvt.pack", "redux", "atom", "red"}
+_NARROW = {"f16", "bf16", "e4m3", "e5m2"}
 _SIGN_KEEPERS = {"cvt", "neg", "abs", "tanh", "sin", "sqrt"}  # zero gives zero
 
 
@@ -103,6 +104,9 @@ class Evaluation:
         self.actual, self.ideal, self.slack = (np.zeros(tape.count) for _ in range(3))
         self.whole, self.blank = np.zeros(tape.count, bool), np.zeros(tape.count, bool)
         self.tipped: dict[Instruction, int] = {}  # guards that rounding may have decided: how often
+        # Integer code may round a float to a narrow type, as cuda_fp8.h does before sm_89.
+        self._recoded = np.zeros(tape.count, bool)  # made of a float's bits, in an unknown way
+        self.may_hide_rounding: Instruction | None = None  # reads such a node as a narrow float
         with np.errstate(all="ignore"):
             for entry in tape.entries:
                 self._evaluate(entry)
@@ -140,6 +144,8 @@ class Evaluation:
             (actual, ideal, slack, whole), blank = source, np.array(False)
         else:
             given = [self.read(operand) for operand in entry.operands]
+            if any(x.type in _NARROW and self._recoded[x.nodes].any() for x in entry.operands):
+                self.may_hide_rounding = entry.instruction
             rule = _RULES.get(entry.operator, _arithmetic)
             ideal, slack, blank = rule(entry, actual, given)
             if not np.isfinite(ideal + slack + actual).all():
@@ -159,7 +165,9 @@ class Evaluation:
     def _chosen(self, entry: Entry) -> Source:
         """A selection between bits that have no type."""
         first, second, predicate = entry.operands
-        chosen = self.source(np.where(predicate.bits != 0, first.nodes, second.nodes))
+        nodes = np.where(predicate.bits != 0, first.nodes, second.nodes)
+        chosen = self.source(nodes)
+        self._recoded[entry.nodes] = np.broadcast_to(self._recoded[nodes], entry.bits.shape).flat
         unsure = self.read(predicate).slack > 0
         other = np.abs(self.ideal[first.nodes] - self.ideal[second.nodes])
         return chosen._replace(slack=chosen.slack + np.where(unsure, other, 0.0))
@@ -191,9 +199,18 @@ class Evaluation:
                 )
         if entry.instruction.operation.name == "xor":  # of two floats, it keeps no relative error
             slack = np.where((rough > 1) & ~settled, np.inf, slack)
+        self._recoded[entry.nodes] = self._recodes(entry, settled).flat
         unit = _integer_slack(entry, units)
         whole = (unit > 0) | (not formats.is_float(type))
         return Source(values, ideal, np.where(whole, unit, slack), whole)
+
+    def _recodes(self, entry: Entry, settled: Array) -> Array:
+        found = np.zeros(settled.shape, bool)
+        for operand in entry.operands:
+            made = self.tape.entries[self.tape.entry_number(int(operand.nodes.max()))]
+            wide = (operand.nodes != 0) & (made.type in ("f32", "f64"))
+            found |= self._recoded[operand.nodes] | wide & ~settled
+        return found
 
     def _with_loaded(self, source: Source, operand: Operand, loaded: Array, type: str) -> Source:
         if formats.width(type) != 8 * operand.bits.itemsize:

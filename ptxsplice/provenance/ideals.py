@@ -67,6 +67,7 @@ class Ideals:
     def __init__(self, history: History) -> None:
         self.history = history
         self.tipped: dict[Instruction, int] = {}
+        self.may_hide_rounding: Instruction | None = None
         self.types: dict[int, set[str]] = {}  # by slot: those of the values that were stored there
         self.recorded = 0  # bytes of tapes so far
         self._left = [_Left() for _ in history.launches]
@@ -82,6 +83,7 @@ class Ideals:
             self.recorded += tape.size
             left.clusters.update(tape.clusters)
             left.parts.append(self._rows(evaluation))
+            self.may_hide_rounding = self.may_hide_rounding or evaluation.may_hide_rounding
             for instruction, count in evaluation.tipped.items():
                 self.tipped[instruction] = self.tipped.get(instruction, 0) + count
 

@@ -100,6 +100,17 @@ def test_floats_mixed_beyond_recognition_are_neither_passed_nor_blamed():
         ptxsplice.diff(plain, each(f"{ROUGH_THIRD} {hidden}"))
 
 
+def test_a_conversion_by_integer_code_is_not_blamed():
+    by_hand = """mov.b32 %r0, %f2; shr.u32 %r0, %r0, 13; sub.u32 %r0, %r0, 0x1C000;
+    cvt.u16.u32 %h0, %r0;"""
+    start = "fma.rn.f32 %f2, %f0, %f0, 0f3F800000;"
+    end = "cvt.f32.f16 %f0, %h0; mul.f32 %f1, %f0, {};"
+    plain = each(f"{start} cvt.rz.f16.f32 %h0, %f2; cvt.f32.f16 %f0, %h0; {THIRD}")
+    with pytest.raises(ptxsplice.PtxspliceError, match="cannot tell"):
+        ptxsplice.diff(plain, each(start + by_hand + end.format("0f3EAAAAAB")))
+    assert not ptxsplice.diff(plain, each(start + by_hand + end.format("0f3EB00000")))
+
+
 def test_sums_in_other_orders_pass():
     for other in (row_sums(), row_sums(31, -1, -1), row_sums(index="%r1")):
         assert ptxsplice.diff(SHUFFLED_SUMS, other).verdict == "equal but for rounding"

@@ -195,6 +195,10 @@ class Judgement:
         )
         adjacent = np.abs(x - y) <= np.maximum(_step(x, a.named.type), _step(y, b.named.type))
         unsure = agree & np.isinf(bound) & ~adjacent
+        if a.ideals.may_hide_rounding or b.ideals.may_hide_rounding:
+            # What one build rounds unseen, the other may show: only a larger difference is sure.
+            errors = np.abs(x - ideal_x) + np.abs(y - ideal_y)
+            unsure |= ~agree & (np.abs(x - y) <= errors[np.isfinite(errors)].max(initial=0))
         for side, error in enumerate((x - ideal_x, y - ideal_y)):
             self.errors[side] = max(self.errors[side], float(np.abs(error[agree]).max(initial=0)))
         return np.where(unsure, Status.UNDECIDED, np.where(agree, Status.ROUNDING, Status.FAILING))
