@@ -31,6 +31,13 @@ _RETURN = op("return", "return", "", results=0, kept=True)
 _EXIT = op("effect", "exit_thread()", "", results=0, writes=EVERYTHING)
 
 
+def _lane_mask(frame: Frame, lane: Node, relation: str) -> Node:
+    integer = frame.builder.integer
+    shifted = {"eq": 1, "lt": 1, "le": 2, "ge": -1, "gt": -2}[relation]
+    bits = integer("shl", constant(shifted, 32), lane)
+    return integer("sub", bits, 1) if relation[0] == "l" else bits
+
+
 class _Common:
     def __init__(
         self, function: Function, symbols: Symbols, callee: Callable[[Function], str]
@@ -61,6 +68,8 @@ class _Common:
                 return index
             what = op("symbol", "$0", "u32", "u32", note=_SHORT[name])
             return self._at_entry(frame, what, [index], 32, zeros)
+        if stem.startswith("lanemask_"):
+            return _lane_mask(frame, self.special(frame, "%laneid"), stem[-2:])
         bits = 64 if _WIDE.fullmatch(name) else 1 if stem == "is_explicit_cluster" else 32
         type, writes = (
             "bool" if bits == 1 else f"u{bits}",

@@ -84,7 +84,8 @@ TRAPS = {
     "fma.rn.ftz.f32 %r3, %r1, %r2, %r1;": "multiply_add<ftz>(",
     "div.full.f32 %r3, %r1, %r2;": "divide<full>(",
     "setp.ne.f32 %p0, %r1, %r2; selp.b32 %r3, 7, 9, %p0;": "less_or_greater(",
-    "dp4a.u32.u32 %r3, %r1, %r2, 5;": "PTX(dp4a.u32.u32).get<u32>(",
+    "dp4a.u32.u32 %r3, %r1, %r2, 5;": "dot_bytes(",
+    "dp2a.lo.u32.u32 %r3, %r1, %r2, 5;": "PTX(dp2a.lo.u32.u32).get<u32>(",
 }
 
 
@@ -137,7 +138,7 @@ def test_what_cannot_be_exact_is_refused_at_its_line(code):
     assert f":{line_of(module, '// here')}:" in caught.value.location
 
 
-@pytest.mark.parametrize("case", ["wgmma_e4m3", "wmma_f16_f16acc", "cuda_pipeline"])
+@pytest.mark.parametrize("case", ["wgmma_e4m3", "cuda_pipeline"])
 def test_hip_refuses_what_has_no_meaning_on_amd(case):
     function = ir.open_function(ROOT / "tests/cases" / case / "kernel.ptx", None)
     with pytest.raises(Unsupported, match="has no HIP form") as caught:
@@ -154,6 +155,12 @@ def test_the_manual_names_only_what_the_header_has():
 
 
 ODD = {
+    "a merge that turns out constant": lambda: kernel(
+        """mov.u32 %r1, 1; setp.ne.s32 %p0, %r1, 1; @%p0 bra OTHER; bra.uni SAME;
+        SAME: mov.u32 %r2, 7; mov.u32 %r4, 5; bra.uni JOIN;
+        OTHER: mov.u32 %r2, %r0; mov.u32 %r4, %tid.y; bra.uni JOIN;
+        JOIN: add.s32 %r3, %r2, %r4; add.s32 %r3, %r3, %r0; st.global.u32 [%rd1], %r3;"""
+    ),
     "a tangle": lambda: ir.load(TANGLE),
     "variables whose names C++ lacks": lambda: kernel(
         "ld.global.u32 %r1, [$x]; ld.const.u16 %r2, [gemm+2]; add.u32 %r3, %r1, %r2;" + STORE,

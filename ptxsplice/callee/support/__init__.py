@@ -1,6 +1,6 @@
 """The support header: one file for every kernel, assembled from the parts beside this module.
 
-`types.h` and `portable.h` serve both targets. Between them comes one side, `cuda*.h` or `hip.h`,
+`types.h` and `portable.h` serve both targets. Between them comes one side, `cuda*.h` or `hip*.h`,
 and the two sides define the same names.
 """
 

@@ -51,6 +51,14 @@ PTXSPLICE_INLINE u32 leading_zeros(u32 a) { return __clz(a); }
 PTXSPLICE_INLINE u32 leading_zeros(u64 a) { return __clzll(a); }
 PTXSPLICE_INLINE u32 reverse_bits(u32 a) { return __brev(a); }
 PTXSPLICE_INLINE u64 reverse_bits(u64 a) { return __brevll(a); }
+// sum plus the products of a's and b's four bytes, which have a sign where the type has one.
+#define PTXSPLICE_DOT(A, B, types) \
+    PTXSPLICE_INLINE u32 dot_bytes(A a, B b, u32 sum) { \
+        asm("dp4a" types " %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(sum)); \
+        return sum; \
+    }
+PTXSPLICE_DOT(int, int, ".s32.s32") PTXSPLICE_DOT(int, u32, ".s32.u32")
+PTXSPLICE_DOT(u32, int, ".u32.s32") PTXSPLICE_DOT(u32, u32, ".u32.u32")
 // Each digit of `choice` picks one of the eight bytes, or with 8 added, spreads its sign.
 PTXSPLICE_INLINE u32 permute_bytes(u32 low, u32 high, u32 choice) {
     asm("prmt.b32 %0, %1, %2, %3;" : "=r"(low) : "r"(low), "r"(high), "r"(choice));
@@ -142,6 +150,8 @@ PTXSPLICE_CONVERT(to_float, float, "f", bf16x1, "h", ".f32.bf16", plain)
 PTXSPLICE_CONVERT(to_float, float, "f", double, "d", ".f32.f64", Nearest<A>)
 PTXSPLICE_CONVERT(to_double, double, "d", float, "f", ".f64.f32", plain)
 PTXSPLICE_CONVERT(to_f16, f16x1, "h", float, "f", ".f16.f32", Nearest<A>)
+PTXSPLICE_CONVERT(integer_to_f16, f16x1, "h", int, "r", ".f16.s32", Nearest<A>)
+PTXSPLICE_CONVERT(integer_to_f16, f16x1, "h", u32, "r", ".f16.u32", Nearest<A>)
 PTXSPLICE_CONVERT(to_bf16, bf16x1, "h", float, "f", ".bf16.f32", Nearest<A>)
 PTXSPLICE_CONVERT(to_tf32, u32, "r", float, "f", ".tf32.f32", Nearest<A>)
 PTXSPLICE_CONVERT(to_e4m3x2, u16, "h", f16x2, "r", ".satfinite.e4m3x2.f16x2", rn)
@@ -284,6 +294,11 @@ PTXSPLICE_INLINE void write(Address address, Vec<T, COUNT> values) {
 PTXSPLICE_ATOMICS(u32, int, "r", "32") PTXSPLICE_ATOMICS(u64, i64, "l", "64")
 PTXSPLICE_ATOMIC(atomic_add, float, "f", ".add.f32")
 PTXSPLICE_ATOMIC(atomic_add, double, "d", ".add.f64")
+PTXSPLICE_ATOMIC(atomic_add, f16x2, "r", ".add.noftz.f16x2")
+PTXSPLICE_ATOMIC(atomic_add, bf16x2, "r", ".add.noftz.bf16x2")
+// These count between zero and `value`, and wrap around.
+PTXSPLICE_ATOMIC(atomic_increment, u32, "r", ".inc.u32")
+PTXSPLICE_ATOMIC(atomic_decrement, u32, "r", ".dec.u32")
 
 // Copies from global to shared memory, which end at a wait. Bytes past `filled` become zeros.
 template <int BYTES, PTXSPLICE_MODIFIERS>
@@ -353,6 +368,21 @@ PTXSPLICE_SHUFFLE(shuffle_up, "up", 0) PTXSPLICE_SHUFFLE(shuffle_down, "down", 3
 PTXSPLICE_INLINE u32 vote_ballot(bool vote, u32 members = ~0u) { return __ballot_sync(members, vote); }
 PTXSPLICE_INLINE bool vote_all(bool vote, u32 members = ~0u) { return __all_sync(members, vote); }
 PTXSPLICE_INLINE bool vote_any(bool vote, u32 members = ~0u) { return __any_sync(members, vote); }
+PTXSPLICE_INLINE u32 active_lanes() { return __activemask(); }
+// The members that have the same value.
+template <typename T>
+PTXSPLICE_INLINE u32 matching_lanes(T value, u32 members = ~0u) { return __match_any_sync(members, value); }
+// One result of all the members' values, for int or u32.
+#define PTXSPLICE_REDUCE(name, T, operation) \
+    template <typename = void> \
+    PTXSPLICE_INLINE T name(T value, u32 members = ~0u) { \
+        asm volatile("redux.sync" operation " %0, %1, %2;" : "=r"(value) : "r"(value), "r"(members)); \
+        return value; \
+    }
+PTXSPLICE_REDUCE(warp_min, int, ".min.s32") PTXSPLICE_REDUCE(warp_min, u32, ".min.u32")
+PTXSPLICE_REDUCE(warp_max, int, ".max.s32") PTXSPLICE_REDUCE(warp_max, u32, ".max.u32")
+PTXSPLICE_REDUCE(warp_add, u32, ".add.u32") PTXSPLICE_REDUCE(warp_and, u32, ".and.b32")
+PTXSPLICE_REDUCE(warp_or, u32, ".or.b32") PTXSPLICE_REDUCE(warp_xor, u32, ".xor.b32")
 // True in one lane.
 PTXSPLICE_INLINE bool elect(u32 members = ~0u) {
     u32 chosen;

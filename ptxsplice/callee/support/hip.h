@@ -44,6 +44,10 @@ PTXSPLICE_INLINE u32 leading_zeros(u32 a) { return a ? __builtin_clz(a) : 32; }
 PTXSPLICE_INLINE u32 leading_zeros(u64 a) { return a ? __builtin_clzll(a) : 64; }
 PTXSPLICE_INLINE u32 reverse_bits(u32 a) { return __builtin_bitreverse32(a); }
 PTXSPLICE_INLINE u64 reverse_bits(u64 a) { return __builtin_bitreverse64(a); }
+template <typename A, typename B>
+PTXSPLICE_INLINE u32 dot_bytes(A a, B b, u32 sum) {
+    return __builtin_amdgcn_sudot4(Same<A, int>::value, a, Same<B, int>::value, b, sum, false);
+}
 PTXSPLICE_INLINE u32 permute_bytes(u32 low, u32 high, u32 choice) {
     const u32 pairs = (choice & 0xff) | (choice & 0xff00) << 8, digits = (pairs | pairs << 4) & 0x0f0f0f0f;
     const u32 picked = __builtin_amdgcn_perm(high, low, digits & 0x07070707);
@@ -118,6 +122,9 @@ PTXSPLICE_INLINE f16x1 to_f16(float a) {
     const _Float16 nearest = a;
     return as<f16x1>(corrected<Modifiers...>(as<u16>(nearest), a - float(nearest)));
 }
+// A float holds every integer exactly up to far past f16's range.
+template <typename... Modifiers, typename T>
+PTXSPLICE_INLINE f16x1 integer_to_f16(T a) { return to_f16<Modifiers...>(float(a)); }
 template <typename... Modifiers>
 PTXSPLICE_INLINE bf16x1 to_bf16(float a) {
     a = given<Modifiers...>(PTXSPLICE_HAS(satfinite) ? within(a, 0x1.fep127f) : a);
@@ -403,6 +410,26 @@ PTXSPLICE_INLINE T atomic_compare_exchange(Address address, T expected, Given<T>
     __atomic_compare_exchange_n(pointer_to<T>(address), &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
     return expected;
 }
+template <typename... Modifiers, typename Address, typename Change>
+PTXSPLICE_INLINE u32 atomic_change(Address address, Change change) {
+    u32 seen = 0, expected;
+    do seen = atomic_compare_exchange<Modifiers...>(address, expected = seen, change(seen));
+    while (seen != expected);
+    return seen;
+}
+template <typename... Modifiers, typename Address, typename Element>
+PTXSPLICE_INLINE Halves<Element, 2> atomic_add(Address address, Halves<Element, 2> value) {
+    using Pair = Halves<Element, 2>;
+    return as<Pair>(atomic_change<Modifiers...>(address, [=](u32 old) { return add(as<Pair>(old), value).bits; }));
+}
+template <typename... Modifiers, typename Address>
+PTXSPLICE_INLINE u32 atomic_increment(Address address, u32 last) {
+    return atomic_change<Modifiers...>(address, [=](u32 old) { return old >= last ? 0 : old + 1; });
+}
+template <typename... Modifiers, typename Address>
+PTXSPLICE_INLINE u32 atomic_decrement(Address address, u32 last) {
+    return atomic_change<Modifiers...>(address, [=](u32 old) { return old - 1 >= last ? last : old - 1; });
+}
 
 // Copies from global to shared memory. Here they are done at once, and nothing is waited for.
 template <int BYTES, typename... Modifiers>
@@ -438,6 +465,29 @@ PTXSPLICE_SHUFFLE(shuffle_down, 31, self + by, <=)
 PTXSPLICE_INLINE u32 vote_ballot(bool vote, u32 members = ~0u) { return __builtin_amdgcn_ballot_w32(vote) & members; }
 PTXSPLICE_INLINE bool vote_all(bool vote, u32 members = ~0u) { return !vote_ballot(!vote, members); }
 PTXSPLICE_INLINE bool vote_any(bool vote, u32 members = ~0u) { return vote_ballot(vote, members); }
+PTXSPLICE_INLINE u32 active_lanes() { return vote_ballot(true); }
+// Lanes may have other `members`, so all that are active take each step together.
+template <typename T, typename Result, typename Step>
+PTXSPLICE_INLINE Result over_lanes(T value, u32 members, Result result, Step step) {
+    for (u32 left = active_lanes(); left; left &= left - 1) {
+        const u32 lane = __builtin_ctz(left);
+        const Result next = step(result, from_lane(value, lane), lane);
+        result = members >> lane & 1 ? next : result;
+    }
+    return result;
+}
+template <typename T>
+PTXSPLICE_INLINE u32 matching_lanes(T value, u32 members = ~0u) {
+    return over_lanes(value, members, 0u, [=](u32 found, T x, u32 lane) { return found | u32(x == value) << lane; });
+}
+#define PTXSPLICE_REDUCE(name, start, combined) \
+    template <typename T> \
+    PTXSPLICE_INLINE T name(T value, u32 members = ~0u) { \
+        return over_lanes(value, members, T(start), [](T a, T b, u32) { return combined; }); \
+    }
+PTXSPLICE_REDUCE(warp_min, value, a < b ? a : b) PTXSPLICE_REDUCE(warp_max, value, a < b ? b : a)
+PTXSPLICE_REDUCE(warp_add, 0, a + b) PTXSPLICE_REDUCE(warp_and, value, a & b)
+PTXSPLICE_REDUCE(warp_or, 0, a | b) PTXSPLICE_REDUCE(warp_xor, 0, a ^ b)
 PTXSPLICE_INLINE bool elect(u32 members = ~0u) { return lane_id() == u32(__builtin_ctz(vote_ballot(true, members))); }
 
 // 8 x 8 matrices of 16-bit elements, one register each: movmatrix, ldmatrix and stmatrix.

@@ -16,7 +16,7 @@ PTXSPLICE_INLINE typename Matrix::word factor(const Matrix& tile, int eight, int
 }
 
 // Adds to one of a lane's two neighbouring sums in a block of eight rows and columns.
-template <typename D, typename Value>
+template <typename Saturation, typename D, typename Value>
 PTXSPLICE_INLINE void accumulate(D& d, int down, int across, int element, Value value) {
     constexpr int halves = D::piece_rows / 8, run = 2 / D::elements;
     if (8 * down >= D::rows || 8 * across >= D::columns) return;
@@ -25,7 +25,7 @@ PTXSPLICE_INLINE void accumulate(D& d, int down, int across, int element, Value 
         auto pair = as<Native<_Float16, 2>>(word);
         pair[element] = float(pair[element]) + value;
         word = as<f16x2>(pair);
-    } else if constexpr (Same<typename D::unit::saturation, satfinite>::value) {
+    } else if constexpr (Same<Saturation, satfinite>::value) {
         const i64 sum = i64(int(word)) + value;
         word = sum == int(sum) ? sum : sum < 0 ? 0x80000000 : 0x7fffffff;
     } else {
@@ -84,7 +84,7 @@ PTXSPLICE_INLINE Sums wmma(Words x, Words y, Sums sums) {
 
 // WMMA computes the transpose, so that a lane gets eight sums of one row. Its columns are ordered
 // so that those are the four each of two lanes of the tile.
-template <int DEPTH, typename D, typename A, typename B>
+template <typename Saturation, int DEPTH, typename D, typename A, typename B>
 PTXSPLICE_INLINE void gemm_on_wmma(D& d, const A& a, const B& b, int first) {
     using Sum = typename Either<Same<typename D::element, s32>::value, int, float>::type;
     constexpr int down = (D::rows + 15) / 16, across = (D::columns + 15) / 16;
@@ -105,15 +105,15 @@ PTXSPLICE_INLINE void gemm_on_wmma(D& d, const A& a, const B& b, int first) {
                 const Sum for_even = sums[2 * i], for_odd = sums[2 * i + 1];
                 const Sum own = from_lane(lower ? for_odd : for_even, from + 8 * odd);
                 const Sum other = from_lane(lower ? for_even : for_odd, from + 8 * !odd);
-                accumulate(d, 2 * m, 2 * n + i / 2, i % 2, odd ? other : own);
-                accumulate(d, 2 * m + 1, 2 * n + i / 2, i % 2, odd ? own : other);
+                accumulate<Saturation>(d, 2 * m, 2 * n + i / 2, i % 2, odd ? other : own);
+                accumulate<Saturation>(d, 2 * m + 1, 2 * n + i / 2, i % 2, odd ? own : other);
             }
         }
     }
 }
 
 // For tf32, f64 and 4-bit integers: each lane works out its own sums.
-template <int DEPTH, typename D, typename A, typename B>
+template <typename Saturation, int DEPTH, typename D, typename A, typename B>
 PTXSPLICE_INLINE void gemm_on_lanes(D& d, const A& a, const B& b, int first) {
     using Left = typename A::element;
     using Right = typename B::element;
@@ -127,20 +127,16 @@ PTXSPLICE_INLINE void gemm_on_lanes(D& d, const A& a, const B& b, int first) {
             const Word y = as<Word>(from_lane(factor(b, n, k / 4), (lane % 4 * 2 + element) * 4 + k % 4));
             EACH(i, A::elements) sum += Left::get(x, i) * Right::get(y, i);
         }
-        accumulate(d, m, n, element, sum);
+        accumulate<Saturation>(d, m, n, element, sum);
     }
 }
 
-// d += a b. Products are summed in 32 bits or more, and added to d once.
-template <typename Order = by_rows, typename D, typename A, typename B>
-PTXSPLICE_INLINE void gemm(D& d, const A& a, const B& b) {
-    static_assert(int(A::rows) == int(D::rows) && int(B::columns) == int(D::columns) &&
-                  int(A::columns) == int(B::rows), "the tiles' sizes do not fit");
-    static_assert(!A::unit::wmma, "a Wmma tile has no layout on AMD");
-    constexpr int depth = Same<typename D::unit::saturation, satfinite>::value ? A::unit::k : A::columns;
+template <typename Saturation, typename D, typename A, typename B>
+PTXSPLICE_INLINE void gemm_of_mma(D& d, const A& a, const B& b) {
+    constexpr int depth = Same<Saturation, satfinite>::value ? int(A::unit::k) : int(A::columns);
     EACH(part, A::columns / depth) {
-        if constexpr (A::bits == 8 || A::bits == 16) gemm_on_wmma<(depth + 15) / 16>(d, a, b, part * depth / 16);
-        else gemm_on_lanes<depth>(d, a, b, part * depth);
+        if constexpr (A::bits == 8 || A::bits == 16) gemm_on_wmma<Saturation, (depth + 15) / 16>(d, a, b, part * depth / 16);
+        else gemm_on_lanes<Saturation, depth>(d, a, b, part * depth);
     }
 }
 

@@ -152,7 +152,6 @@ def _gemm(grid: _Grid, last: Node) -> Node:
         tied=True,
         note=f"{phase}: {size}, {unit.a_type} x {unit.b_type} -> {unit.d_type}",
         detail=tiles.Product(unit, phase, across, steps),
-        portable=unit.family == "mma",
     )
     return give_parts(Node(what, args, last.bits, last.block, last.origin))
 

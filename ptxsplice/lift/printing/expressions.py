@@ -117,7 +117,10 @@ class Expressions:
         if any(steps) and not any(flips) and all(map(_is_negation, bases)) and not bases[0].home:
             subtracted = self.value([each.args[1] for each in bases], UNSIGNED[bits], exact=False)
             return integers.wrapping(self._index(steps, wide), "-", subtracted, bits)
-        code = self.place(bases) if bases[0].home else self.computed(bases)
+        if bases[0].op is CONSTANT:  # what a merge of branches turned out to be
+            code = cast(self._constants(bases, UNSIGNED[bits]), UNSIGNED[bits])
+        else:
+            code = self.place(bases) if bases[0].home else self.computed(bases)
         if any(flips):
             code = integers.bitwise(self._integer(code, bits), "^", self._index(flips, wide), bits)
         if not any(steps):

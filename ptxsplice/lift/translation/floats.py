@@ -26,6 +26,7 @@ _COMMUTING = frozenset({"add", "multiply", "multiply_add", "minimum", "maximum"}
 _RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "neu": "!="}
 _NEGATIONS = {"ltu": "ge", "leu": "gt", "gtu": "le", "geu": "lt", "equ": "ne", "num": "nan"}
 _TESTS = {"ne": "less_or_greater($0, $1)", "nan": "unordered($0, $1)"}
+_ONES: dict[str, int] = {"f32": 0x3F800000, "f16": 0x3C00, "bf16": 0x3F80}
 
 _INTEGERS = ("s32", "u32", "s64", "u64")
 _CONVERSIONS = {
@@ -35,6 +36,7 @@ _CONVERSIONS = {
     **{(to, "f32"): f"to_{to}" for to in ("f16", "bf16", "tf32", "f16x2", "bf16x2")},
     **{(to, each): f"to_{to}" for to in ("e4m3x2", "e5m2x2") for each in ("f32", "f16x2")},
     **{("f16x2", each): f"from_{each}" for each in ("e4m3x2", "e5m2x2")},
+    **dict.fromkeys((("f16", "s32"), ("f16", "u32")), "integer_to_f16"),
     **{(each, each): "rounded" for each in ("f32", "f64")},
 }
 TO_F16 = op("convert", "to_f16($0)", "f16x1", "float")
@@ -70,17 +72,18 @@ def arithmetic(frame: Frame, instruction: Instruction) -> bool:
 
 
 def compare(frame: Frame, instruction: Instruction) -> bool:
-    """`setp` and `set` on one float, and `slct` by one."""
+    """`setp` and `set` on floats, and `slct` by one."""
     build, operation = frame.builder, instruction.operation
     type, named = operation.type, instruction.named
     flushes = "ftz" in operation.flags
-    if type not in _FLOATS or type.lanes > 1 or (flushes and type != "f32"):
+    if type not in _FLOATS or (flushes and type != "f32"):
         return False
 
-    def source(name: str) -> Node:
-        value = frame.read(named[name], type)
-        if type.bits == 16:
-            return build.node(op("convert", "float($0)", "float", CPP_TYPES[type]), [value], 32)
+    def source(name: str, lane: int = 0) -> Node:
+        value = build.piece(frame.read(named[name], type), lane, type.element.bits)
+        if value.bits == 16:
+            half = CPP_TYPES[type.element]
+            return build.node(op("convert", "float($0)", "float", half), [value], 32)
         return build.node(_FLUSHED, [value], 32) if flushes else value
 
     if operation.name == "slct":
@@ -88,16 +91,21 @@ def compare(frame: Frame, instruction: Instruction) -> bool:
         choices = (frame.read(named[name], operation.types[0]) for name in "ab")
         frame.write(named["d"], build.select(test, *choices))
         return True
-    if operation.name == "set" and operation.types[0] not in ("u32", "s32", "f32"):
-        return False
-    test = _relation(frame, operation.comparison or "", source("a"), source("b"))
-    results = [test, build.negation(test)]
+    results = [
+        _relation(frame, operation.comparison or "", source("a", lane), source("b", lane))
+        for lane in range(type.lanes)
+    ]
+    if operation.name == "setp" and type.lanes == 1:
+        results.append(build.negation(results[0]))
     if operation.combine:
         other = frame.read(named["c"], isa.TYPES["pred"])
         results = [build.integer(operation.combine, each, other) for each in results]
     if operation.name == "set":
-        true = 0x3F800000 if operation.types[0] == "f32" else -1
-        results = [build.select(results[0], constant(true, 32), constant(0, 32))]
+        made = operation.types[0]
+        bits = made.bits // type.lanes
+        true, false = constant(_ONES.get(made.element, -1), bits), constant(0, bits)
+        parts = [build.select(each, true, false) for each in results]
+        results = [build.pack(*parts)] if type.lanes == 2 else parts
     target = named["d"]
     for each, value in zip(
         target.items if isinstance(target, Pair) else [target], results, strict=False

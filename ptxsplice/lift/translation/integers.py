@@ -77,6 +77,14 @@ def integer(frame: Frame, instruction: Instruction) -> bool:
     return True
 
 
+def dot_bytes(frame: Frame, instruction: Instruction) -> bool:
+    (target, *given), types = instruction.operands, instruction.operation.types
+    takes = ["int" if type.signed else "u32" for type in types]
+    what = op("dot", "dot_bytes($0, $1, $2)", "u32", *takes, NUMBER)
+    frame.write(target, frame.builder.node(what, [frame.read(x, types[0]) for x in given], 32))
+    return True
+
+
 def _expression(node: Node) -> Expression:
     return Leaf(node, node.bits) if node.constant is None else Constant(node.value, node.bits)
 

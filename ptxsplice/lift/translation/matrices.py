@@ -66,31 +66,14 @@ class Matrices:
         if "d" in named:
             form = f"load_piece{tile}($R, {place.form}, $1)"
             what = op(
-                "load",
-                form,
-                word,
-                place.takes,
-                NUMBER,
-                results=count,
-                reads=place.touches | LANES,
-                portable=False,
+                "load", form, word, place.takes, NUMBER, results=count, reads=place.touches | LANES
             )
             node = frame.emit(what, [place.node, stride], max(32, piece.bits))
             for target, value in zip(items(named["d"]), node.values, strict=True):
                 frame.write(target, value)
         else:
             form = f"store_piece{tile}({place.form}, $1, $[2:{2 + count}])"
-            what = op(
-                "store",
-                form,
-                "",
-                place.takes,
-                NUMBER,
-                word,
-                results=0,
-                writes=place.touches,
-                portable=False,
-            )
+            what = op("store", form, "", place.takes, NUMBER, word, results=0, writes=place.touches)
             frame.emit(what, [place.node, stride, *_words(frame, instruction, 1)])
         return True
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 from ptxsplice import isa
 from ptxsplice.ir.model import Immediate, Instruction, Operand, Register, Sink
 from ptxsplice.lift.graph import (
@@ -19,7 +21,7 @@ from ptxsplice.lift.translation.frame import CPP_TYPES, Frame, items, modified
 _HINTS = {name: name for name in ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt")}
 _HINTS |= {f"L1::{name}": f"L1_{name}" for name in ("evict_first", "evict_last", "no_allocate")}
 _HINTS |= {f"L2::{size}B": f"L2_{size}B" for size in (64, 128, 256)}
-_ATOMICS = {"exch": "exchange", "cas": "compare_exchange"}
+_ATOMICS = {"exch": "exchange", "cas": "compare_exchange", "inc": "increment", "dec": "decrement"}
 _ATOMICS |= {name: name for name in ("add", "min", "max", "and", "or", "xor")}
 _ANYWHERE = frozenset({"global", "shared", "local"})
 
@@ -38,13 +40,13 @@ class Place:
         self.touches = _ANYWHERE if space == "generic" else frozenset({space})
 
 
-def _modifiers(operation: isa.Operation) -> list[str] | None:
+def _modifiers(operation: isa.Operation, implied: Set[str] = frozenset()) -> list[str] | None:
     """Template arguments; None if the header cannot say them."""
     order = {"volatile": "volatile_", "weak": None}.get(operation.order or "", operation.order)
     found = [each for each in (order, operation.scope) if each]
     found += (name for hint, name in _HINTS.items() if hint in operation.hints)
     remote = operation.scope == "cluster" or "shared::cluster" in operation.qualified_spaces
-    plain = not (operation.flags or remote) and operation.hints <= _HINTS.keys()
+    plain = not (operation.flags - implied or remote) and operation.hints <= _HINTS.keys()
     return found if plain and len(found) <= 3 else None
 
 
@@ -108,8 +110,10 @@ def store(frame: Frame, instruction: Instruction) -> bool:
 
 def atomic(frame: Frame, instruction: Instruction) -> bool:
     operation, named = instruction.operation, instruction.named
-    modifiers, type = _modifiers(operation), operation.type
-    whole = type.bits in (32, 64) and (type.integer or type in ("f32", "f64"))
+    type = operation.type
+    modifiers = _modifiers(operation, implied={"noftz"} if type.lanes == 2 else set())
+    adds_floats = type in ("f32", "f64", "f16x2", "bf16x2") and operation.reduction == "add"
+    whole = type.bits in (32, 64) and (type.integer or adds_floats)
     if (
         modifiers is None
         or operation.reduction not in _ATOMICS

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ptxsplice import isa
 from ptxsplice.ir.model import Immediate, Instruction, Operand, Pair, Register
-from ptxsplice.lift.graph import ANY, EVERYTHING, NUMBER, OWN, Node, op
+from ptxsplice.lift.graph import ANY, EVERYTHING, NUMBER, OWN, UNSIGNED, Node, op
 from ptxsplice.lift.translation.frame import Frame, items, modified
 
 LANES = frozenset({"lanes"})
@@ -101,14 +101,55 @@ def _exchange(frame: Frame, name: str, gives: str, takes: str, args: list[Node],
 
 def shuffle(frame: Frame, instruction: Instruction) -> bool:
     target, *given = instruction.operands
-    if isinstance(target, Pair):
-        if not is_unused(frame, target.items[1]):
-            return False
-        target = target.items[0]
     if len(given) != 4:
         return False
-    name = _SHUFFLES[instruction.operation.mode or ""]
-    frame.write(target, _exchange(frame, name, OWN, OWN, [frame.read(x, _WORD) for x in given], 32))
+    mode, args = instruction.operation.mode or "", [frame.read(x, _WORD) for x in given]
+    value = _exchange(frame, _SHUFFLES[mode], OWN, OWN, args, 32)
+    if isinstance(target, Pair):
+        if not is_unused(frame, target.items[1]):
+            frame.write(target.items[1], _in_range(frame, mode, *args[1:3]))
+        target = target.items[0]
+    frame.write(target, value)
+    return True
+
+
+def _in_range(frame: Frame, mode: str, step: Node, limits: Node) -> Node:
+    """A shuffle's second result: whether the lane that it reads lies within the limits."""
+    integer, lane = frame.builder.integer, frame.around.special(frame, "%laneid")
+    step, segment = integer("and", step, 31), integer("and", integer("ushr", limits, 8), 31)
+    within, first = integer("xor", segment, 31), integer("and", lane, segment)
+    last = integer("or", first, integer("and", limits, within))
+    if mode == "up":
+        return frame.builder.negation(integer("ult", lane, integer("add", last, step)))
+    if mode == "idx":
+        source = integer("or", first, integer("and", step, within))
+    else:
+        source = integer("add" if mode == "down" else "xor", lane, step)
+    return frame.builder.negation(integer("ult", last, source))
+
+
+def active_lanes(frame: Frame, instruction: Instruction) -> bool:
+    what = op("effect", "active_lanes()", "u32", writes=EVERYTHING, kept=True)
+    frame.write(instruction.operands[0], frame.emit(what, [], 32))
+    return True
+
+
+def match(frame: Frame, instruction: Instruction) -> bool:
+    operation, (target, value, members) = instruction.operation, instruction.operands
+    if operation.mode != "any":
+        return False
+    args = [frame.read(value, operation.type), frame.read(members, _WORD)]
+    frame.write(target, _exchange(frame, "matching_lanes", "u32", UNSIGNED[args[0].bits], args, 32))
+    return True
+
+
+def reduce(frame: Frame, instruction: Instruction) -> bool:
+    operation, (target, *given) = instruction.operation, instruction.operands
+    if operation.type.floating:
+        return False
+    type = "int" if operation.type.signed and operation.reduction != "add" else "u32"
+    args = [frame.read(each, _WORD) for each in given]
+    frame.write(target, _exchange(frame, f"warp_{operation.reduction}", type, type, args, 32))
     return True
 
 
