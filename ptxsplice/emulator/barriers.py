@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -47,6 +48,11 @@ class Barriers:
             if (rank, name) not in self._open:
                 self._open[rank, name] = _Barrier(name, self._warps, self._ranks == rank)
             self._arrive(self._open[rank, name], own, threads, hold, votes)
+
+    @property
+    def coming(self) -> Array:
+        """The lanes at a barrier whose warp has not all come."""
+        return functools.reduce(np.logical_or, (each.coming for each in self._open.values()), NONE)
 
     def pass_together(self, lanes: Array) -> bool:
         """Take whole blocks through a barrier of all their threads, if that is all it takes."""

@@ -49,6 +49,8 @@ class Undefined(Finding):
     def __init__(self, use: str, lanes: Array, origins: tuple[str, ...], kind: str) -> None:
         detail = "it comes from " + ", or from ".join(origins)
         hint = "write the register or the memory on every path before it is read"
+        if all("took no part" in origin for origin in origins):
+            hint = "let every lane that is read take part, or ignore what comes from the others"
         super().__init__(f"an undefined value reaches {use}", lanes, detail, hint=hint, kind=kind)
         self.origins = origins
 

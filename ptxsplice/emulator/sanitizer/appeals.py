@@ -19,7 +19,7 @@ from ptxsplice.source import Fault
 _ONLY_IN_SANITIZE = {
     *("warp_race", "global_memory_race", "read_only_load", "peer_exited", "peer_not_started"),
     *("missing_proxy_fence", "missing_wgmma_fence", "accumulator_in_flight"),
-    *("mbarrier_initialised_twice", "mbarrier_bytes", "exit_before_copy"),
+    *("mbarrier_initialised_twice", "mbarrier_bytes", "exit_before_copy", "divergent_barrier"),
 }
 
 

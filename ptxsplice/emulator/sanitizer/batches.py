@@ -19,6 +19,7 @@ from ptxsplice.emulator.memory.shared import Exposed, SharedMemory
 from ptxsplice.emulator.memory.tables import rows_at
 from ptxsplice.emulator.sanitizer import events
 from ptxsplice.emulator.sanitizer.accumulators import AccumulatorWatch
+from ptxsplice.emulator.sanitizer.divergence import Arrivals
 from ptxsplice.emulator.sanitizer.events import CLUSTER_BARRIER, SHARED, Channel
 from ptxsplice.emulator.sanitizer.mbarriers import MbarrierWatch
 from ptxsplice.emulator.sanitizer.merging import MergedReads
@@ -132,6 +133,7 @@ class TracedBatch(Batch):
         self.journal = journal
         self.mbarrier_watch = MbarrierWatch(trace, launch.shared_extents)
         self.accumulators = AccumulatorWatch()
+        self.arrivals = Arrivals()
         self.last_exits: Array = np.zeros((len(clusters), launch.cluster_blocks), np.int32)  # sites
         self.dead_end: Finding | None = None
         kinds = Channel.COPY, Channel.BULK_READ, Channel.PRODUCT

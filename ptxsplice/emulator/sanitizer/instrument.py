@@ -76,6 +76,10 @@ class Instrumenter:
             return _fence(operation)
         if operation.name == "wgmma.fence":
             return lambda batch, lanes: batch.accumulators.fence(lanes)
+        if operation.sync == "barrier" and "barrier" in instruction.named:
+            return lambda batch, lanes: batch.arrivals.add(
+                instruction, lanes, batch.barriers.coming
+            )
         family = operation.name.rpartition(".")[0]
         if operation.sync == "commit" and family in _GROUPS:
             return lambda batch, lanes: batch.commit(_GROUPS[family][0], lanes)

@@ -313,3 +313,17 @@ def test_the_command(tmp_path):
     result = cli("sanitize", path, "--module", mended)
     assert (result.exit_code, result.stdout) == (0, "no findings\n")
     assert cli("sanitize", tmp_path / "absent.toml").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("barrier", "bound", "found"),
+    [("bar.sync", 8, True), ("bar.sync", 32, False), ("barrier.sync", 8, False)],
+)
+def test_an_aligned_barrier_needs_a_whole_warp_at_one_instruction(barrier, bound, found):
+    body = f"""setp.lt.u32 %p1, %t, {bound}; @%p1 bra OTHER;
+        {barrier} 0; // other
+        bra DONE; OTHER:
+        {barrier} 0; // here
+        DONE: {barrier} 0;"""
+    assert only("divergent_barrier", body).count == bound if found else not findings(body)
+    run(plan(body))
