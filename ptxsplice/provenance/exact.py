@@ -39,6 +39,8 @@ _CONSTANTS = {
     "bf16": (2.0**-8, 7),
 }
 _ROUNDED_BITS = 2.0**-6  # the most that integer operations change a float by, when they round it
+# Of the fraction, once whole bytes have been dropped from a float that is then read as this type.
+_KEPT_BITS = {"e5m2": [2], "f16": [2], "bf16": [7], "f32": [7, 15], "tf32": [7, 15], "f64": [20]}
 _SENTINEL = 2.0**13  # a difference of two equal values this large is one of a mask with itself
 _ADDITIVE = {"add", "sub", "min", "max", "neg", "abs", "cvt", "cvt.pack", "redux", "atom", "red"}
 _NARROW = {"f16", "bf16", "e4m3", "e5m2"}
@@ -65,7 +67,7 @@ class Source(NamedTuple):
             return values, np.where(self.whole, self.slack, 0.0)
         if not self.whole.any() and (self.actual == values).all():
             return self.ideal, self.slack
-        ideal, slack, _ = _reinterpreted(self, values, 2.0**-2)
+        ideal, slack, _ = _reinterpreted(self, values, _is_cut_short(self.actual, values, type))
         unsure = np.where(self.slack > 0, np.inf, 0.0)
         return np.where(self.whole, values, ideal), np.where(self.whole, unsure, slack)
 
@@ -74,15 +76,32 @@ class Source(NamedTuple):
 Earlier = Callable[[Array, Array, str], tuple[Array, Array]]
 
 
-def _reinterpreted(source: Source, values: Array, near: float) -> tuple[Array, Array, Array]:
+def _is_cut_short(actual: Array, values: Array, type: str) -> Array:
+    """Whether floats are others without their low bytes, and not just near them by chance."""
+    fraction, exponent = np.frexp(actual)
+    found = np.zeros(np.broadcast_shapes(actual.shape, values.shape), bool)
+    for bits in _KEPT_BITS.get(type, ()):
+        found |= values == np.ldexp(np.trunc(np.ldexp(fraction, bits + 1)), exponent - bits - 1)
+    if type in ("f16", "e5m2"):  # a subnormal has fewer
+        found |= (values == np.trunc(actual * 2.0**16) * 2.0**-16) & (np.abs(actual) < 2.0**-14)
+    return found
+
+
+def _is_rounded(actual: Array, values: Array, present: Array) -> Array:
+    """Integer code that rounds keeps most values near. One that unpacks does so only by chance."""
+    near = present & (np.abs(np.abs(values / actual) - 1) <= _ROUNDED_BITS)
+    judged = present & np.isfinite(actual) & (actual != 0)
+    return np.asarray(near & (2 * np.count_nonzero(near) >= np.count_nonzero(judged)))
+
+
+def _reinterpreted(source: Source, values: Array, rounded: Array) -> tuple[Array, Array, Array]:
     """Of floats that were made from others' bits; and whether it is known how.
 
-    A change of sign or of exponent is exact, and a small change is a rounding. Anything else is
-    taken to keep the relative error.
+    A change of sign or of exponent is exact. Anything else but a rounding is taken to keep the
+    relative error.
     """
     ratio = np.where(values == source.actual, 1.0, values / source.actual)
     scaled = np.abs(np.frexp(ratio)[0]) == 0.5
-    rounded = np.abs(np.abs(ratio) - 1) <= near
     factor = np.where(scaled, ratio, np.sign(ratio))
     relative = (np.abs(source.ideal - source.actual) + source.slack) / np.abs(source.actual)
     unknown = np.nan_to_num(np.abs(values) * np.minimum(relative, 1.0), posinf=0.0)
@@ -177,7 +196,7 @@ class Evaluation:
         type = self._float_view(entry)
         values = formats.to_float64(entry.bits, type)
         ideal, slack, settled = values, np.zeros(values.shape), np.zeros(values.shape, bool)
-        units, rough = [], np.zeros(values.shape, int)
+        units, rough, followed = [], np.zeros(values.shape, int), np.zeros(values.shape, bool)
         for operand in entry.operands:
             source = self.source(np.broadcast_to(operand.nodes, values.shape))
             if (loaded := np.broadcast_to(is_loaded(operand.tags), values.shape)).any():
@@ -186,8 +205,10 @@ class Evaluation:
             present = ~source.whole & ~is_constant(operand.tags) & ~settled
             rough += present & ((source.slack > 0) | (np.abs(source.ideal - source.actual) > 0))
             if present.any():
-                own, own_slack, known = _reinterpreted(source, values, _ROUNDED_BITS)
+                rounded = _is_rounded(source.actual, values, present)
+                own, own_slack, known = _reinterpreted(source, values, rounded)
                 ideal = np.where(present & known, own, ideal)
+                followed |= present & known
                 slack = np.where(
                     present, np.where(known, own_slack, np.fmax(slack, own_slack)), slack
                 )
@@ -201,7 +222,8 @@ class Evaluation:
             slack = np.where((rough > 1) & ~settled, np.inf, slack)
         self._recoded[entry.nodes] = self._recodes(entry, settled).flat
         unit = _integer_slack(entry, units)
-        whole = (unit > 0) | (not formats.is_float(type))
+        # Bits that stand for no float, such as unpacked weights, are exact however they are read.
+        whole = (unit > 0) | (not formats.is_float(type)) | (slack == 0) & ~followed
         return Source(values, ideal, np.where(whole, unit, slack), whole)
 
     def _recodes(self, entry: Entry, settled: Array) -> Array:

@@ -111,6 +111,27 @@ def test_a_conversion_by_integer_code_is_not_blamed():
     assert not ptxsplice.diff(plain, each(start + by_hand + end.format("0f3EB00000")))
 
 
+@pytest.mark.parametrize(
+    "unpacking",
+    [
+        "lop3.b32 %r0, %r0, 0x000F000F, 0x64006400, 0xEA; mov.b32 {%h0, %h1}, %r0;"
+        "cvt.f32.f16 %f0, %h1; sub.f32 %f0, %f0, 0f44800000;",
+        "lop3.b32 %r0, %r0, 0x000F000F, 0x43004300, 0xEA; mov.b32 {%h0, %h1}, %r0;"
+        "cvt.f32.bf16 %f0, %h1; sub.f32 %f0, %f0, 0f43000000;",
+        "bfe.u32 %r0, %r0, 16, 4; or.b32 %r0, %r0, 0x4B000000; mov.b32 %f0, %r0;"
+        "sub.f32 %f0, %f0, 0f4B000000;",
+    ],
+)
+def test_unpacked_weights_are_exact_whatever_float_their_word_resembles(unpacking):
+    words = np.random.default_rng(0).integers(0, 1 << 32, 256, np.uint32)
+    words[::8] = words[::8] & 0x001FFFFF | np.resize([0x64000000, 0x43000000], 32)
+    plain = f"bfe.u32 %r0, %r0, 16, 4; cvt.rn.f32.u32 %f0, %r0; {THIRD}"
+    other = f"{unpacking} mul.f32 %f1, %f0, 0f3EAAAAAB;"
+    a, b = (each(f"mov.b32 %r0, %f0; {code}", x=words) for code in (plain, other))
+    report = ptxsplice.diff(a, b)
+    assert report and 0 < max(report.outputs[0].errors) < 1e-6, str(report)
+
+
 def test_sums_in_other_orders_pass():
     for other in (row_sums(), row_sums(31, -1, -1), row_sums(index="%r1")):
         assert ptxsplice.diff(SHUFFLED_SUMS, other).verdict == "equal but for rounding"
