@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from ptxsplice.analysis.flow import flow
 from ptxsplice.callee import members
@@ -156,7 +157,8 @@ class WholeFunction(_Common):
 
     def address(self, frame: Frame, symbol: ir.Variable | Function) -> Node:
         if isinstance(symbol, ir.Variable) and symbol in self._function.params:
-            return self._parameters.address(symbol)
+            whole, resize = self._parameters.address(symbol), frame.builder.resize
+            return resize(resize(whole, 32), 64) if self._in_32_bits else whole
         return super().address(frame, symbol)
 
     def parameters(self, frame: Frame, load: Instruction) -> Sequence[Node] | None:
@@ -167,7 +169,22 @@ class WholeFunction(_Common):
         return [self._parameters.field(place[0], offset, bits) for offset in offsets]
 
     def parameter_base(self, frame: Frame) -> Node:
-        return constant(0, 64)
+        if self._in_32_bits is None:
+            return constant(0, 64)
+        return frame.builder.integer("and", self._parameters.address(self._in_32_bits), -1 << 32)
+
+    @cached_property
+    def _in_32_bits(self) -> ir.Variable | None:
+        """A kernel's parameter whose address is held in 32 bits, as Triton holds a descriptor's.
+
+        Then the parameter space starts where the upper half of a generic address says.
+        """
+        for each in self._function.body.instructions if self._function.is_entry else ():
+            if each.operation.name == "mov" and each.operation.type.bits == 32:
+                source = each.operands[1]
+                if isinstance(source, ir.Symbol) and source.target in self._function.params:
+                    return source.target
+        return None
 
 
 class Callee(_Common):

@@ -155,6 +155,13 @@ def test_the_manual_names_only_what_the_header_has():
 
 
 ODD = {
+    "a parameter's address in 32 bits": lambda: kernel(
+        """mov.b32 %r1, table; cvt.u64.u32 %rd2, %r1; cvta.param.u64 %rd2, %rd2;
+        ld.u32 %r2, [%rd2+4]; and.b32 %r3, %r0, 12; add.s32 %r1, %r1, %r3; cvt.u64.u32 %rd2, %r1;
+        cvta.param.u64 %rd2, %rd2; ld.u32 %r3, [%rd2]; ld.param.u32 %r4, [%r1];
+        mov.b64 %rd3, table; cvta.param.u64 %rd3, %rd3; ld.u32 %r5, [%rd3+8];
+        st.global.v4.u32 [%rd1], {%r2, %r3, %r4, %r5};"""
+    ),
     "a merge that turns out constant": lambda: kernel(
         """mov.u32 %r1, 1; setp.ne.s32 %p0, %r1, 1; @%p0 bra OTHER; bra.uni SAME;
         SAME: mov.u32 %r2, 7; mov.u32 %r4, 5; bra.uni JOIN;

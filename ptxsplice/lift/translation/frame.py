@@ -25,7 +25,7 @@ from ptxsplice.ir.model import (
     Vector,
 )
 from ptxsplice.lift.builder import Builder
-from ptxsplice.lift.graph import Node, Op, constant, op
+from ptxsplice.lift.graph import LEAF, Node, Op, constant, op
 from ptxsplice.source import Unsupported
 
 # The C++ type of a register that holds a PTX type, where that is no unsigned integer.
@@ -173,7 +173,12 @@ class Frame:
         if space == "global":
             return build.resize(address, 64)
         if space == "param" and self.function.is_entry:
-            return build.integer("add", build.resize(address, 64), self.around.parameter_base(self))
+            base, whole = self.around.parameter_base(self), address
+            while whole.op.name in ("zext", "trunc"):
+                whole = whole.args[0]
+            if base.op.name == "and" and whole.op is LEAF and whole.bits == 64:
+                return whole  # only a parameter's own address has the form of a leaf here
+            return build.integer("add", build.resize(address, 64), base)
         address = build.resize(address, 32 if space == "shared" else 64)
         return build.node(_TO_GENERIC["local" if space == "param" else space], [address], 64)
 

@@ -45,10 +45,8 @@ def mbarrier(frame: Frame, instruction: Instruction) -> bool:
 def copy_box(frame: Frame, instruction: Instruction) -> bool:
     """`cp.async.bulk.tensor` of a plain tile, to or from shared memory."""
     operation, named = instruction.operation, instruction.named
-    loads = operation.flags == _SIGNALS and operation.qualified_spaces == (
-        "shared::cluster",
-        "global",
-    )
+    # A block's own shared address is also one of its cluster.
+    loads = operation.flags == _SIGNALS and operation.spaces == ("shared", "global")
     stores = operation.flags == {"bulk_group"} and operation.space == "global"
     plain = operation.mode in (None, "tile") and not (operation.hints or operation.order)
     box = _box(frame, named["source" if loads else "destination"])
