@@ -34,6 +34,7 @@ fma.rn<|.relu|.sat|.ftz>.f16x2 R, r0, r1, r2
 cvt.<rn|rz|rm|rp|rn.relu|rn.satfinite>.<f16|bf16>.f32 H, r0
 cvt.<rn|rz.relu>.<f16x2|bf16x2>.f32 R, r0, r1
 cvt.f32.<f16|bf16> R, h0
+cvt<|.rz>.<bf16.f16|f16.bf16> H, h0
 cvt.<rn|rz|rm>.f32.<f64 R, d0|s32 R, r0|u64 R, d0|s64 R, d0>
 cvt.<rni|rzi|rmi|rpi>.<f32.f32 R, r0|s32.f32 R, r0|u32.f32 R, r0|s64.f32 D, r0|u32.f64 R, d0>
 cvt.sat.f32.f32 R, r0

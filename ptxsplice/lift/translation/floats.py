@@ -141,6 +141,9 @@ def convert(frame: Frame, instruction: Instruction) -> bool:
     if source.integer and source.bits < 32:
         values = [frame.builder.resize(values[0], 32, source.signed)]
         source = isa.TYPES["s32"]
+    elif {to, source} == {"f16", "bf16"}:  # a float holds either exactly
+        widened = op("convert", "float($0)", "float", CPP_TYPES[source])
+        values, source = [frame.builder.node(widened, values, 32)], isa.TYPES["f32"]
     fp8 = to.element.bits == 8
     modifiers = _modifiers(operation, ("rn", "satfinite") if fp8 else ("rn",))
     if (to, source) not in _CONVERSIONS or modifiers is None:
