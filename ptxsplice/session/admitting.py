@@ -108,6 +108,9 @@ def _gpu(plan: Plan, model: str | None, fuse: bool) -> Device:
                 f"{card.name} computes as {card.arch}, and cannot give the results of {model}",
                 hint="leave out --model, or use --backend cpu",
             )
+        newest = max(module.version for module in plan.linked.modules)
+        if newest[0] == card.ptx_version[0]:  # ptxas has the last word on a later minor version
+            card = replace(card, ptx_version=max(newest, card.ptx_version))
         if refusal := admit_on([plan], [card], check_registers).refusal:
             raise refusal
         on_failure.pop_all()

@@ -85,3 +85,10 @@ def test_a_kernels_printf_goes_to_standard_error(tmp_path):
     command = ["run", tmp_path / "p.toml", "--backend", "cuda", "--json", "-o", tmp_path / "r.npz"]
     done = subprocess.run([sys.executable, "-m", "ptxsplice", *command], capture_output=True)
     assert (done.stderr, done.stdout[:1]) == (b"from the card\n", b"{")
+
+
+def test_a_later_minor_version_runs_if_nothing_of_it_is_used():
+    text = """.version 9.5 .target sm_80 .address_size 64
+    .visible .entry k(.param .u64 p) { .reg .b64 a; ld.param.u64 a, [p]; st.global.u32 [a], 7; }"""
+    plan = Plan(ir.parse(text), [Buffer("y", "u32", [1], output=True)], [Launch("k", 1, 1, ["y"])])
+    assert run(plan, backend="cuda")["y"].tolist() == [7]
