@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ptxsplice import ir, isa
 from ptxsplice.callee.names import alias
 from ptxsplice.callee.signature import check_signature
-from ptxsplice.ir.externs import is_supplied
+from ptxsplice.ir.externs import DRIVER_FUNCTIONS, is_supplied
 from ptxsplice.ir.model import Function, Module
 from ptxsplice.ir.requirements import requirement
 from ptxsplice.rewrite.calls import Prototype
@@ -28,6 +28,9 @@ _DEBUG = (
 )
 _EXPORTED = r"\.(?:visible|weak)\s+(?=\.func\b)"
 _DROPPED = rf"{COMMENT}|{STRING}|(?P<drop>{_DEBUG}|{_EXPORTED})"
+_DECLARATION = re.compile(
+    rf"{COMMENT}|\.extern\s+\.func\s+(?:\([^()]*\)\s*)?(?P<name>\w+)\s*\([^()]*\)\s*;"
+)
 _OPCODE_OR_SPECIAL = re.compile(r"(?<![\w$%.])(?:[a-z]\w*(?:\.[\w:]+)+|%[a-z_]{4,}\w*)")
 
 
@@ -70,6 +73,7 @@ def _fit(host: Module, guest: Guest, taken: set[str]) -> tuple[str, str]:
         check_signature(declared.functions[prototype.name], exports[prototype.name])
     _check_target(host, module)
     removed, bound = _bind(host, module)
+    removed += _declared_again(host, module, removed)
     renames = {function.name: name for name, function in exports.items()}
     renames |= {name: own for name, own in bound.items() if name != own}
     renames |= _fresh_names(
@@ -139,6 +143,19 @@ def _bind(host: Module, guest: Module) -> tuple[list[Span], dict[str, str]]:
         elif variable.space != "shared":  # every `.extern .shared` array is the dynamic memory
             raise _undefined(name, variable.span)
     return list(dict.fromkeys(removed)), bound
+
+
+def _declared_again(host: Module, guest: Module, removed: list[Span]) -> list[Span]:
+    """A driver's function as the support header declares it, inside a body.
+
+    ptxas refuses that if the host's declaration differs at all, as Triton's `.noreturn` does.
+    """
+    found = (
+        Span(guest.source, *match.span())
+        for match in _DECLARATION.finditer(guest.text, guest.header_end)
+        if match["name"] in DRIVER_FUNCTIONS and match["name"] in host.functions
+    )
+    return [each for each in found if not any(s.start <= each.start < s.end for s in removed)]
 
 
 def _undefined(name: str, span: Span) -> PtxspliceError:

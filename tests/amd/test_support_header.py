@@ -53,7 +53,9 @@ redux.sync.<add.s32|min.s32|max.u32|and.b32|or.b32|xor.b32> R, r0, -1
 dp4a.<s32|u32>.<s32|u32> R, r0, r1, r2
 set.<eq|ltu|nan>.<f16x2.f16x2|u32.f16x2|bf16x2.bf16x2> R, r0, r1
 set.gt.<f16.f16 H, h0, h1|u16.bf16 H, h0, h1|f16.f32 H, r0, r1|s32.f16 R, h0, h1>
-cvt.<rn|rz|rp>.f16.<s32 H, r0|u32 H, r0|s16 H, h0>
+cvt.<rn|rz|rp>.<f16|bf16>.<s32 H, r0|u32 H, r0|s16 H, h0>
+cvt.<rni|rzi>.<s16.f32 H, r0|u16.f32 R, r0|s8.f32 R, r0|u8.f32 H, r0|s8.f16 H, h0>
+cvt.rmi.<s32.f16 R, h0|u64.f16 D, h0|s32.bf16 R, h0|s64.bf16 D, h0|s16.bf16 H, h0>
 movmatrix.sync.aligned.m8n8.trans.b16 R, r0
 """
 APPROXIMATE = "<ex2|lg2|rcp|rsqrt|sqrt|tanh|sin|cos>.approx<|.ftz>.f32 R, r0"

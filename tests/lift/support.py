@@ -14,12 +14,14 @@ def standalone(function):
     return with_kernel(function, compile_kernel(kernel_source(function), function))
 
 
-def spliced(function, region, folder, **options):
+def spliced(function, region, folder, inline=False, **options):
     """The function's module, with a region cut out in favour of its lifted code."""
     abi = derive(function, region, name="port", **options)
     (folder / "port.cu").write_text(callee_source(abi))
     (folder / "ptxsplice.h").write_text(support_header())
-    cut = Cut(region, callee=folder / "port.cu", digest=digest_of(abi.region), **options)
+    cut = Cut(
+        region, callee=folder / "port.cu", digest=digest_of(abi.region), inline=inline, **options
+    )
     return splice(
         Recipe(module="kernel.ptx", entry=function.name, cuts=[cut]), function.module
     ).module

@@ -11,7 +11,7 @@ from ptxsplice import Unsupported, ir, support_header
 from ptxsplice.lift.indices import best_loops
 from ptxsplice.lift.source_file import kernel_source
 from ptxsplice.lift.tokens import count_tokens
-from tests.lift.support import standalone
+from tests.lift.support import spliced, standalone
 from tests.rewrite.kernels import TANGLE, kernel, line_of, words
 from tests.support import ROOT, shared, shared_names
 
@@ -216,3 +216,19 @@ def test_an_index_gives_its_sequence(radices, strides, noise, skipped):
             )
             for at in np.ndindex(*loops.lengths)
         )
+
+
+ASSERTING = """setp.le.u32 %p0, %r0, 99; @%p0 bra FINE;
+{ .param .b64 a, b, d, e; .param .b32 c; st.param.b64 [a], 0; st.param.b64 [b], 0;
+st.param.b32 [c], 7; st.param.b64 [d], 0; st.param.b64 [e], 1; call __assertfail, (a, b, c, d, e); }
+FINE: st.global.u32 [%rd1], %r0;"""
+ASSERTFAIL = """.extern .func __assertfail(.param .b64 a, .param .b64 b, .param .b32 c,
+.param .b64 d, .param .b64 e) {};"""
+
+
+@pytest.mark.nvrtc
+@pytest.mark.parametrize("attribute", ["", ".noreturn"])
+@pytest.mark.parametrize("inline", [False, True])
+def test_an_assertion_is_lifted_however_its_function_is_declared(attribute, inline, tmp_path):
+    module = kernel(ASSERTING, ASSERTFAIL.format(attribute))
+    assert words(spliced(module.entries[0], "body", tmp_path, inline=inline)) == words(module)

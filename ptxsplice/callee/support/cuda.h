@@ -152,6 +152,8 @@ PTXSPLICE_CONVERT(to_double, double, "d", float, "f", ".f64.f32", plain)
 PTXSPLICE_CONVERT(to_f16, f16x1, "h", float, "f", ".f16.f32", Nearest<A>)
 PTXSPLICE_CONVERT(integer_to_f16, f16x1, "h", int, "r", ".f16.s32", Nearest<A>)
 PTXSPLICE_CONVERT(integer_to_f16, f16x1, "h", u32, "r", ".f16.u32", Nearest<A>)
+PTXSPLICE_CONVERT(integer_to_bf16, bf16x1, "h", int, "r", ".bf16.s32", Nearest<A>)
+PTXSPLICE_CONVERT(integer_to_bf16, bf16x1, "h", u32, "r", ".bf16.u32", Nearest<A>)
 PTXSPLICE_CONVERT(to_bf16, bf16x1, "h", float, "f", ".bf16.f32", Nearest<A>)
 PTXSPLICE_CONVERT(to_tf32, u32, "r", float, "f", ".tf32.f32", Nearest<A>)
 PTXSPLICE_CONVERT(to_e4m3x2, u16, "h", f16x2, "r", ".satfinite.e4m3x2.f16x2", rn)
@@ -173,6 +175,8 @@ PTXSPLICE_CONVERT(rounded, double, "d", double, "d", ".f64.f64", plain)
     PTXSPLICE_CONVERT(to_double, double, "d", T, K, ".f64" type, Nearest<A>)
 PTXSPLICE_CONVERT_INTEGER(to_s32, int, "r", ".s32") PTXSPLICE_CONVERT_INTEGER(to_u32, u32, "r", ".u32")
 PTXSPLICE_CONVERT_INTEGER(to_s64, i64, "l", ".s64") PTXSPLICE_CONVERT_INTEGER(to_u64, u64, "l", ".u64")
+PTXSPLICE_CONVERT(to_s16, int, "r", float, "f", ".s16.f32", plain) PTXSPLICE_CONVERT(to_u16, u32, "r", float, "f", ".u16.f32", plain)
+PTXSPLICE_CONVERT(to_s8, int, "r", float, "f", ".s8.f32", plain) PTXSPLICE_CONVERT(to_u8, u32, "r", float, "f", ".u8.f32", plain)
 
 // Addresses.
 PTXSPLICE_INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }

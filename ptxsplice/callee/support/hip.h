@@ -29,6 +29,8 @@ using NativePair = Native<_Float16, 2>;
 PTXSPLICE_INLINE u32 lane_id() { return __builtin_amdgcn_mbcnt_lo(~0u, 0); }
 PTXSPLICE_INLINE void exit_thread() { __builtin_amdgcn_endpgm(); }
 PTXSPLICE_INLINE void trap_kernel() { __builtin_trap(); }
+// With no runtime to print its message, a failed assertion only stops the kernel.
+PTXSPLICE_INLINE void system_assertfail(u64, u64, u32, u64, u64) { __builtin_trap(); }
 
 // Integers. Division by zero gives all ones, as on NVIDIA's cards.
 #define PTXSPLICE_INTEGER(T, Wide) \
@@ -235,6 +237,19 @@ PTXSPLICE_INLINE Integer saturated(T whole) {
     }
 PTXSPLICE_CONVERT_INTEGER(to_s32, int) PTXSPLICE_CONVERT_INTEGER(to_u32, u32)
 PTXSPLICE_CONVERT_INTEGER(to_s64, i64) PTXSPLICE_CONVERT_INTEGER(to_u64, u64)
+#define PTXSPLICE_CONVERT_NARROW(name, T, least, most) \
+    template <typename... Modifiers> PTXSPLICE_INLINE T name(float a) { \
+        const int whole = to_s32<Modifiers...>(a); \
+        return whole < least ? least : whole > most ? most : whole; \
+    }
+PTXSPLICE_CONVERT_NARROW(to_s16, int, -32768, 32767) PTXSPLICE_CONVERT_NARROW(to_u16, u32, 0, 65535)
+PTXSPLICE_CONVERT_NARROW(to_s8, int, -128, 127) PTXSPLICE_CONVERT_NARROW(to_u8, u32, 0, 255)
+// An inexact float is made odd, so that rounding twice is like rounding once.
+template <typename... Modifiers, typename T>
+PTXSPLICE_INLINE bf16x1 integer_to_bf16(T a) {
+    const float cut = to_float<rz>(a);
+    return to_bf16<Modifiers...>(as<float>(as<u32>(cut) | (T(cut) != a)));
+}
 
 // Floating point. A formula takes float, double or _Float16; bf16 is worked out in float.
 template <typename... Modifiers, typename Formula, typename T, typename... Rest>

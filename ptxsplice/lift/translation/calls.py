@@ -18,6 +18,8 @@ from ptxsplice.ir.model import (
 from ptxsplice.lift.graph import ANY, BITS, EVERYTHING, NUMBER, UNSIGNED, Node, constant, op
 from ptxsplice.lift.translation.frame import Frame, items
 
+_NOT_ON_AMD = ("vprintf", "malloc", "free")
+
 
 def formal_type(variable: Variable) -> str:
     """The C++ type that is passed as a parameter of this declaration is."""
@@ -129,7 +131,10 @@ class Calls:
         else:
             form = f"(({gives or 'void'} (*)({', '.join(types)}))${len(args)})({listed})"
             args, types = [*args, frame.whole(target)], [*types, "u64"]
-        what = op("call", form, gives, *types, results=len(results), writes=EVERYTHING)
+        portable = not callee or callee.defined or callee.name not in _NOT_ON_AMD
+        what = op(
+            "call", form, gives, *types, results=len(results), writes=EVERYTHING, portable=portable
+        )
         variable = _variable(results[0]) if results else None
         node = frame.emit(what, args, BITS.get(gives) or (8 * variable.size if variable else 0))
         if variable:

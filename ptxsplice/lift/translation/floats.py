@@ -36,7 +36,8 @@ _CONVERSIONS = {
     **{(to, "f32"): f"to_{to}" for to in ("f16", "bf16", "tf32", "f16x2", "bf16x2")},
     **{(to, each): f"to_{to}" for to in ("e4m3x2", "e5m2x2") for each in ("f32", "f16x2")},
     **{("f16x2", each): f"from_{each}" for each in ("e4m3x2", "e5m2x2")},
-    **dict.fromkeys((("f16", "s32"), ("f16", "u32")), "integer_to_f16"),
+    **{(to, each): f"integer_to_{to}" for to in ("f16", "bf16") for each in ("s32", "u32")},
+    **{(to, "f32"): f"to_{to}" for to in ("s16", "u16", "s8", "u8")},
     **{(each, each): "rounded" for each in ("f32", "f64")},
 }
 TO_F16 = op("convert", "to_f16($0)", "f16x1", "float")
@@ -141,10 +142,10 @@ def convert(frame: Frame, instruction: Instruction) -> bool:
     if source.integer and source.bits < 32:
         values = [frame.builder.resize(values[0], 32, source.signed)]
         source = isa.TYPES["s32"]
-    elif {to, source} == {"f16", "bf16"}:  # a float holds either exactly
+    elif source in ("f16", "bf16") and (to.integer or {to, source} == {"f16", "bf16"}):
         widened = op("convert", "float($0)", "float", CPP_TYPES[source])
         values, source = [frame.builder.node(widened, values, 32)], isa.TYPES["f32"]
-    fp8 = to.element.bits == 8
+    fp8 = to.floating and to.element.bits == 8
     modifiers = _modifiers(operation, ("rn", "satfinite") if fp8 else ("rn",))
     if (to, source) not in _CONVERSIONS or modifiers is None:
         return False
@@ -152,6 +153,10 @@ def convert(frame: Frame, instruction: Instruction) -> bool:
     if name == "to_float" and source.bits == 16 and not modifiers:
         name = "float"
     form = f"{modified(name, *modifiers)}({'$0, $1' if len(values) == 2 else '$0'})"
+    if to.integer and to.bits < 32:  # it comes back in a whole register
+        what = op("convert", form, "int" if to.signed else "u32", _cpp(source))
+        frame.write(target, frame.builder.resize(frame.emit(what, values, 32), to.bits), to.signed)
+        return True
     what = op("convert", form, _cpp(to), _cpp(source))
     frame.write(target, _folded(what, values[0]) or frame.emit(what, values, to.bits), to.signed)
     return True
